@@ -1,0 +1,1 @@
+"""Maximisation, diagnosis, covariances and bias correction."""

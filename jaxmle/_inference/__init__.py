@@ -1,0 +1,1 @@
+"""The delta method, tests and profiles."""

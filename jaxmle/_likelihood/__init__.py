@@ -1,0 +1,1 @@
+"""The likelihood of a model: its terms, derivatives, expectations and draws."""

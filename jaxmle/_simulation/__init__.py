@@ -1,0 +1,1 @@
+"""The draw-then-fit engine and the studies that run on it."""

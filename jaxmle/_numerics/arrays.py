@@ -1,0 +1,28 @@
+"""Let one piece of array code serve both concrete NumPy values and JAX tracers."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, so that its value cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy where the values are concrete, as it compiles nothing; otherwise jax.numpy."""
+    return jnp if is_traced(*trees) else np
+
+
+def irregular_signs(size: int) -> np.ndarray:
+    """A fixed direction with no symmetry, whose entries are between 0.5 and 1 in size."""
+    spread = (np.arange(1, size + 1) * (np.sqrt(5) - 1) / 2) % 1
+    return np.where(spread < 0.5, spread - 1, spread)

@@ -1,0 +1,97 @@
+"""Softplus, powers and the normal tail, with derivatives that share their costly steps."""
+
+from functools import partial
+from math import pi, sqrt
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._numerics.sound.kernel import continued, kernel, polynomial
+
+# The rational function that interpolates 3 / (u + 4 / (u + 5 / (u + ...))) at the 21 Chebyshev
+# points of (u - 4) / (u + 4). Its relative error on u ≥ 0 is below 1e-15.
+_TAIL_NUMERATOR = (
+    67453119.73274553, 76889866.53747337, 45172583.43071401, 17578579.780348714, 4956722.7690051375,
+    1051323.4703402952, 169410.9350385227, 20492.831621185433, 1788.5812841776092,
+    102.66120610581628, 3.0,
+)  # fmt: skip
+_TAIL_DENOMINATOR = (
+    42269974.28354255, 60196793.17140299, 43451102.891307406, 20664960.32046029, 7132201.74423832,
+    1866418.2731883982, 377080.52456289844, 58835.086722035456, 6967.825481884044, 600.19376139251,
+    34.2204020352721, 1.0,
+)  # fmt: skip
+
+
+def _softplus(order: int, x: Array) -> Array:
+    small = lax.exp(-abs(x))
+    if order == 0:
+        return jnp.maximum(x, 0.0) + lax.log1p(small)
+    if order == 1:
+        return jnp.where(x >= 0, 1.0, small) / (1.0 + small)
+    return small / (1.0 + small) ** 2
+
+
+def _softplus_third(x: Array) -> Array:
+    return -lax.tanh(x / 2) * _softplus(2, x)
+
+
+softplus = kernel(
+    "softplus", continued({(k,): partial(_softplus, k) for k in range(3)} | {(3,): _softplus_third})
+)
+logistic = partial(softplus, orders=(1,))
+
+
+def logaddexp(a: Array, b: Array) -> Array:
+    """``log(exp(a) + exp(b))``, smooth where the two are equal."""
+    first = a >= b
+    high, low = jnp.where(first, a, b), jnp.where(first, b, a)
+    return high + softplus(jnp.where((a == b) & jnp.isinf(a), 0.0, low - high))
+
+
+def _power(x: Array, y: Array) -> Array:
+    size = jnp.where((y == 0) | (abs(x) == 1), 1.0, lax.exp(y * lax.log(abs(x))))
+    whole, odd = lax.floor(y) == y, lax.floor(y / 2) != y / 2
+    sign = jnp.where(whole, jnp.where(odd, -1.0, 1.0), jnp.where(x == -jnp.inf, 1.0, jnp.nan))
+    return jnp.where(x < 0, sign, 1.0) * size
+
+
+def _power_in_base(x: Array, y: Array) -> Array:
+    return y * power(jnp.where((x == 0) & (y == 0), 1.0, x), y - 1.0)
+
+
+def _power_in_exponent(x: Array, y: Array) -> Array:
+    return power(x, y) * lax.log(jnp.where(x == 0, 1.0, x))
+
+
+power = kernel(
+    "power", continued({(0, 0): _power, (0, 1): _power_in_exponent, (1, 0): _power_in_base})
+)
+
+
+def _tail(u: Array) -> Array:
+    u = jnp.minimum(u, 1e25)
+    return polynomial(u, _TAIL_NUMERATOR) / polynomial(u, _TAIL_DENOMINATOR)
+
+
+def _log_ndtr(order: int, x: Array) -> Array:
+    """By the continued fraction of the normal hazard, u + 1 / (u + 2 / (u + 3 / (u + ...)))."""
+    left, u = x < 0, jnp.where(x < 0, -x, jnp.minimum(x, 40.0))
+    third = _tail(u)
+    second = 2.0 / (u + third)
+    first = 1.0 / (u + second)
+    hazard = u + first
+    density = lax.exp(-0.5 * u * u) / sqrt(2 * pi)
+    if order == 0:
+        logarithm = lax.log1p(jnp.where(left, sqrt(2 * pi) * hazard - 1.0, -density / hazard))
+        return jnp.where(left, -0.5 * u * u - logarithm, logarithm)
+    ratio = jnp.where(left, hazard, density * hazard / (hazard - density))
+    if order == 1:
+        return ratio
+    gap = jnp.where(left, first, ratio + u)  # ratio + x, which cancels on the left
+    if order == 2:
+        return -ratio * gap
+    cancelled = first * first * second * (third - second)
+    return ratio * jnp.where(left, cancelled, gap * (gap + ratio) - 1.0)
+
+
+log_ndtr = kernel("log_ndtr", continued({(k,): partial(_log_ndtr, k) for k in range(4)}))

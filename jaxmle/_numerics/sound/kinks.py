@@ -1,0 +1,98 @@
+"""The places where a function changes its formula, and derivatives exactly at such a place."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmle._numerics.sound.graph import Level, Node, call, ordered, rewrite
+from jaxmle._numerics.sound.linear import Sum, as_sum
+
+# Whether a comparison treats a tie as it treats a positive difference (1) or a negative one (-1).
+_TIE_SIDE = {"ge": 1.0, "lt": 1.0, "gt": -1.0, "le": -1.0}
+_KINKS = ("abs", "max", "min")
+
+
+def _gaps(node: Node) -> list[Sum]:
+    """The quantities whose change of sign changes this node's formula or ends its range."""
+    match node.op, node.inputs:
+        case "lt" | "le" | "gt" | "ge" | "max" | "min", (a, b):
+            return _difference(a, b)
+        case "clamp", (low, x, high):
+            return _difference(x, low) + _difference(x, high)
+        case ("abs" | "sign" | "log" | "sqrt" | "rsqrt", (x,)) | ("xlogy", (_, x)):
+            return [] if _is_positive(x) else [as_sum(x)]
+        case ("log1p", (x,)) | ("xlog1py", (_, x)):
+            return [] if _is_positive(x) else [as_sum(x) + Sum({}, 1.0)]
+        case "logit", (x,):
+            return [as_sum(x), as_sum(x) - Sum({}, 1.0)]
+        case "pow", (x, y) if y.is_double and (y.number is None or not y.number.is_integer()):
+            return [] if _is_positive(x) else [as_sum(x)]
+    return []
+
+
+def _difference(a: Node, b: Node) -> list[Sum]:
+    """``a - b``, unless the comparison only tests for infinity or NaN."""
+    is_test = any(node.number is not None and abs(node.number) == jnp.inf for node in (a, b))
+    return [as_sum(a) - as_sum(b)] if a.is_double and a is not b and not is_test else []
+
+
+def _is_positive(node: Node) -> bool:
+    """Whether a node is positive by its form, as is the sum inside logsumexp."""
+    if node.op in ("reduce_sum", "abs", "broadcast_in_dim", "reshape"):
+        return _is_positive(node.inputs[0])
+    return node.op in ("exp", "logistic", "ndtr")
+
+
+def find_gaps(outputs: Sequence[Node]) -> list[Node]:
+    """The distinct gaps that depend on the parameters."""
+    return _distinct([gap for node in _steering(outputs) for gap in _gaps(node)])
+
+
+def find_equalities(outputs: Sequence[Node]) -> list[Node]:
+    """The distinct differences, depending on the parameters, that are tested for being zero."""
+    tests = [node for node in _steering(outputs) if node.op in ("eq", "ne")]
+    return _distinct([gap for node in tests for gap in _difference(*node.inputs)])
+
+
+def _steering(outputs: Sequence[Node]) -> list[Node]:
+    """The nodes that matter: a stopped gradient marks a shift that leaves the result alone."""
+    return ordered(outputs, stop_at="stop_gradient")
+
+
+def _distinct(gaps: list[Sum]) -> list[Node]:
+    moving = [gap for gap in gaps if gap.level == Level.PARAMETER]
+    return [gap.node() for gap in {gap.direction()[0]: gap for gap in moving}.values()]
+
+
+def align_ties(outputs: Sequence[Node]) -> list[Node]:
+    """Make all kinks at one place take the derivatives of the same side.
+
+    Kinks that cancel, as in ``max(x, 0) + log1p(exp(-abs(x)))``, then do so at the tie too.
+    """
+    places: dict[Any, list[tuple[Node, float]]] = defaultdict(list)
+    for node in ordered(outputs):
+        if node.level == Level.PARAMETER and (node.op in _KINKS or node.op in _TIE_SIDE):
+            for key, sign in (gap.direction() for gap in _gaps(node) if gap.terms):
+                places[key].append((node, sign))
+    sides = {}
+    for members in (members for members in places.values() if len(members) > 1):
+        # A comparison's side is part of the value, so the kinks follow it.
+        leader, way = min(members, key=lambda member: member[0].op in _KINKS)
+        side = way * _TIE_SIDE.get(leader.op, 1.0)
+        sides |= {node.run: side * sign for node, sign in members if node.op in _KINKS}
+    return rewrite(outputs, lambda node: _one_sided(node, sides.get(node.run)))
+
+
+def _one_sided(node: Node, side: float | None) -> Node | None:
+    return None if side is None else call(partial(_kink, node.op, side), *node.inputs)
+
+
+def _kink(op: str, side: float, a: Array, b: Any = 0.0) -> Array:
+    above = a >= b if side > 0 else a > b
+    if op == "abs":
+        return jnp.where(above, a, -a)
+    return jnp.where(jnp.isnan(a) | (~jnp.isnan(b) & (above == (op == "max"))), a, b)

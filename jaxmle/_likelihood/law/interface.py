@@ -1,0 +1,113 @@
+"""What can be asked of the distribution of the response.
+
+``columns`` holds the covariates, with rows on axis 0. It may be empty, and need not hold the
+response. ``f(theta, row)`` returns a pytree of arrays. Programs are compiled once for each ``f``,
+so pass the same function from call to call.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax.tree_util import Partial
+
+from jaxmle._likelihood.density import Density
+from jaxmle._numerics.arrays import Array
+from jaxmle._spec.binding import Signature
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.schema import Columns
+
+RowFunction = Callable[[Array, Columns], Any]
+
+
+class Law:
+    """The interface. By itself it is the law of a model that declares none, and refuses."""
+
+    simulated = False
+    """Whether expectations are Monte Carlo averages, which use ``draws`` and ``seed``."""
+
+    reads: tuple[str, ...] = ()
+    """The arguments of the support and the sampler that are not parameters."""
+
+    required: tuple[str, ...] = ()
+    """Those of ``reads`` that have no default."""
+
+    def __init__(self, density: Density) -> None:
+        self.density = density
+
+    def drawer(self, theta: Array, columns: Columns, n: int) -> Partial:
+        """``key -> drawn columns``, to pass into ``jit``. A draw that would be inexact is NaN."""
+        raise self._undeclared()
+
+    def fresh_drawer(self, theta: Array, sample_columns: Columns, n: int | None = None) -> Partial:
+        """``(key, columns) -> drawn columns``. ``n`` is needed only where there are no columns."""
+        raise self._undeclared()
+
+    def expect(
+        self,
+        f: RowFunction,
+        theta: Array,
+        columns: Columns,
+        weights: Array,
+        *,
+        draws: int | None = None,
+        seed: Any = None,
+    ) -> Any:
+        """The weighted sum over rows of E[f], checked."""
+        raise self._undeclared()
+
+    def information(
+        self,
+        theta: Array,
+        columns: Columns,
+        weights: Array,
+        *,
+        draws: int | None = None,
+        seed: Any = None,
+    ) -> Array:
+        """The weighted sum over rows of E[score scoreᵀ], checked."""
+        raise self._undeclared()
+
+    def traced_expect(
+        self, f: RowFunction, theta: Array, columns: Columns, weights: Array
+    ) -> tuple[Any, Array]:
+        """``expect`` under a trace, and its relative error. It has forward-mode derivatives."""
+        raise self._undeclared()
+
+    def traced_information(
+        self, theta: Array, columns: Columns, weights: Array
+    ) -> tuple[Array, Array]:
+        """``information`` under a trace, and its relative error."""
+        raise self._undeclared()
+
+    def mean(self, theta: Array, columns: Columns, n: int) -> tuple[Array, Array]:
+        """Each row's mean (n,), and its gradient (n, K)."""
+        raise self._no_support()
+
+    def quantile(self, theta: Array, columns: Columns, n: int, q: float) -> tuple[Array, Array]:
+        """Each row's least y with P(Y ≤ y) ≥ q (n,), and its gradient (n, K)."""
+        raise self._no_support()
+
+    def cdf(self, theta: Array, columns: Columns, *, upper: bool = False) -> tuple[Array, Array]:
+        """P(Y < y) and P(Y ≤ y), or with ``upper`` P(Y > y) and P(Y ≥ y), precise when small."""
+        raise self._no_support()
+
+    def _also_reads(self, signature: Signature, supplied: tuple[str, ...] = ()) -> None:
+        known = {*self.density.layout.names, *supplied}
+        names = (*self.reads, *(name for name in signature.names if name not in known))
+        self.reads = tuple(dict.fromkeys(names))
+        required = {*self.required, *signature.required}
+        self.required = tuple(name for name in self.reads if name in required)
+
+    def _undeclared(self) -> InputError:
+        if self.density.dependent:
+            return InputError("This needs a sampler that draws the whole series: pass sampler=.")
+        return InputError(
+            "Draws and expectations need to know where the response lives. Give Model a support=, "
+            "such as jm.real(), jm.positive() or jm.integers(), or else a sampler=."
+        )
+
+    def _no_support(self) -> InputError:
+        return InputError(
+            "Means, quantiles and probabilities need independent rows with a scalar response, and "
+            "a Model with support=, such as jm.real(), jm.positive() or jm.integers()."
+        )

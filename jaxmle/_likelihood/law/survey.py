@@ -1,0 +1,235 @@
+"""Checked quadrature rules for the rows of a table, a patch of rows at a time."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmle._likelihood.law import rows as tables
+from jaxmle._likelihood.law.interface import RowFunction
+from jaxmle._likelihood.law.response import (
+    Response,
+    atom_masses,
+    flat_size,
+    hints,
+    off_atoms,
+    padded_blocks,
+)
+from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.quadrature import adaptive
+from jaxmle._numerics.quadrature.adaptive import Integral, Line, Panels
+from jaxmle._numerics.quadrature.locate import locate, peaks
+from jaxmle._numerics.quadrature.panel import NODES
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.schema import Columns
+from jaxmle._spec.support import Extent
+
+# The rounding errors of a log-density alone can reach this, as for a Poisson with a mean of 1e9.
+MASS_TOLERANCE = 1e-5
+ERROR_TOLERANCE = 1e-6
+_MISSING = 1e-8  # mass that is worth a search
+_WIDTH = 20  # points of one row in the compiled grid
+
+
+class _Search(NamedTuple):
+    """How hard to look for the mass."""
+
+    magnitudes: int
+    scan: int
+    peaks: int
+    rows: int  # at a time
+
+
+_SEARCHES = _Search(19, 0, 0, 1024), _Search(50, 200, 3, 512), _Search(3000, 6000, 40, 16)
+
+
+class NotFinite(InputError):
+    """The function whose expectation is wanted is not finite where the response has mass."""
+
+
+class NoConvergence(InputError):
+    """An expectation does not exist, or cannot be resolved."""
+
+
+class Patch(NamedTuple):
+    """Rules for some rows: the atoms, and the range if the support has one."""
+
+    rows: Array
+    extent: Extent
+    atom_masses: Array  # (rows, A)
+    atom_values: Array  # (rows, A, M)
+    line: Line | None
+    integral: Integral
+    mass: Array  # (rows,)
+
+    def nodes(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Groups of nodes: each one's row in the patch, its probabilities and its values."""
+        panels = self.integral.panels
+        yield np.arange(len(self.rows)), self.atom_masses / self.mass[:, None], self.atom_values
+        yield panels.row, panels.masses / self.mass[panels.row, None], panels.values
+
+    def expectations(self) -> Array:
+        """E[f] by row, (rows, M)."""
+        return sum(
+            adaptive.sum_by_row(row, np.einsum("pm,pmk->pk", masses, values), len(self.rows))
+            for row, masses, values in self.nodes()
+        )
+
+    def take(self, keep: Array) -> "Patch":
+        """The patch for the rows in a mask."""
+        if keep.all():
+            return self
+        panels, *totals = self.integral
+        panels = panels.take(keep[panels.row])
+        panels = panels._replace(row=(np.cumsum(keep) - 1)[panels.row])
+        return Patch(
+            self.rows[keep],
+            Extent(*(field[keep] for field in self.extent)),
+            self.atom_masses[keep],
+            self.atom_values[keep],
+            self.line and self.line.take(np.flatnonzero(keep)),
+            Integral(panels, *(total[keep] for total in totals)),
+            self.mass[keep],
+        )
+
+
+@dataclasses.dataclass
+class Survey:
+    """The law of each of ``size`` rows at one ``theta``, resolved finely enough for ``f``."""
+
+    response: Response
+    theta: Array
+    columns: Columns
+    size: int
+    f: RowFunction | None = None
+    squared: bool = False
+
+    def __post_init__(self) -> None:
+        self.theta = np.asarray(self.theta, float)
+        self.kind = self.response.kind(self.theta, self.columns)
+        self.template = self.f and self.response.template(self.f, self.theta, self.columns)
+        self.width = flat_size(self.template)
+
+    def patches(self) -> Iterator[Patch]:
+        """Patches that cover every row once. Each has a mass of 1."""
+        nodes = 200 if self.kind.ranged else self.kind.atoms
+        most = max(2**22 // (nodes * (self.width + 8)), 1)
+        for first in range(0, self.size, most):
+            yield from self._find(np.arange(first, min(first + most, self.size)), 0)
+
+    def converged(self) -> Iterator[Patch]:
+        """As ``patches``, and E[f] is checked too."""
+        for patch in self.patches():
+            check_values(patch)
+            yield patch
+
+    def _find(self, rows: Array, attempt: int) -> Iterator[Patch]:
+        search = _SEARCHES[attempt]
+        step = search.rows if self.kind.ranged else len(rows)
+        for first in range(0, len(rows), step):
+            patch = self._attempt(rows[first : first + step], search)
+            noise = np.minimum(30 * patch.integral.error[:, 0], MASS_TOLERANCE / 2)
+            again = patch.mass < 1 - _MISSING - noise
+            again &= self.kind.ranged and attempt + 1 < len(_SEARCHES)
+            if not again.all():
+                yield self._checked(patch.take(~again))
+            if again.any():
+                yield from self._find(patch.rows[again], attempt + 1)
+
+    def _attempt(self, rows: Array, search: _Search) -> Patch:
+        extent = self.response.host_extents(self.theta, tables.take(self.columns, rows), len(rows))
+        log_density, values = self.evaluate(self.f, rows, extent.atoms)
+        masses = atom_masses(log_density, extent.atoms)
+        values = np.where(masses[..., None] > 0, values, 0.0)
+        line, integral = None, _no_integral(len(rows), self.width)
+        if self.kind.ranged:
+            line, marks = self._explore(rows, extent, search)
+            integral = adaptive.integrate(line, line.edges(marks), self.squared)
+        return Patch(rows, extent, masses, values, line, integral, masses.sum(1) + integral.mass)
+
+    def _explore(self, rows: Array, extent: Extent, search: _Search) -> tuple[Line, Array]:
+        """Chart the rows, and find points at which their panels should have edges."""
+
+        def log_density(y: Array) -> Array:
+            return self.evaluate(None, rows, off_atoms(y, extent.atoms))[0]
+
+        guesses = self._wider_hints(rows) if search.scan else hints(self.theta, len(rows))
+        low, high, discrete = extent.low, extent.high, self.kind.discrete
+        chart = locate(log_density, low, high, guesses, discrete, search.magnitudes)
+        line = Line(chart, discrete, self.integrands(rows, extent.atoms))
+        if not search.scan:
+            return line, np.zeros((len(rows), 0))
+        points = np.concatenate([line.scan(search.scan), guesses], axis=1)
+        return line, peaks(log_density, chart, points, discrete, search.peaks)
+
+    def _wider_hints(self, rows: Array) -> Array:
+        """Parameters and covariates, and what a location might be made of them."""
+        columns = [column[rows].reshape(len(rows), -1)[:, :4] for column in self.columns.values()]
+        theta = np.tile(self.theta[:8], (len(rows), 1))
+        first = np.concatenate([np.zeros((len(rows), 1)), theta, *columns[:3]], axis=1)[..., None]
+        second = theta[:, None]
+        pairs = first + second, first + second / 2, (first + second) / 2, first * second
+        combined = np.concatenate(pairs, axis=1).reshape(len(rows), -1)
+        return np.concatenate([np.tile(self.theta[:200], (len(rows), 1)), combined], axis=1)
+
+    def integrands(self, rows: Array, atoms: Array) -> adaptive.Integrands:
+        return lambda row, y: self.evaluate(self.f, rows[row], off_atoms(y, atoms[row]))
+
+    def evaluate(self, f: RowFunction | None, rows: Array, y: Array) -> tuple[Array, Array]:
+        """``Response.grid``, in blocks of one shape."""
+        points, width = y.shape[1], self.width if f else 0
+        if not y.size:
+            return np.zeros(y.shape), np.zeros((*y.shape, width))
+        across = _WIDTH if self.kind.ranged else points
+        layout = padded_blocks(points, across)
+        y = (y if points == across else y[:, layout]).reshape(-1, across)
+        rows = np.repeat(rows, len(layout))
+        block = int(np.clip(2**19 // (across * (width + 1)), 4, 8000 // across))
+        outputs = [
+            self.response.evaluate(f, self.theta, tables.take(self.columns, rows[index]), y[index])
+            for index in padded_blocks(len(y), block)
+        ]
+        log_density, values = (
+            np.concatenate(part)[: len(y)] for part in zip(*outputs, strict=True)
+        )
+        shape = len(y) // len(layout), layout.size
+        return log_density.reshape(shape)[:, :points], values.reshape(*shape, width)[:, :points]
+
+    def _checked(self, patch: Patch) -> Patch:
+        mass = np.where(patch.integral.error[:, 0] < np.inf, patch.mass, np.inf)
+        worst = np.argmax(np.nan_to_num(np.abs(mass - 1), nan=np.inf))
+        if not abs(mass[worst] - 1) <= MASS_TOLERANCE:
+            raise InputError(
+                f"The total mass of logpdf over the support is {mass[worst]:.7g}, not 1"
+                f"{self._where(patch.rows[worst])}. Check that logpdf has all of its constants, "
+                "that support is the set where the response lives, and that the parameters are "
+                "valid. If so, part of the mass is too narrow to find: give Model a sampler=."
+            )
+        if patch.integral.error[:, 0].max() > MASS_TOLERANCE:
+            raise InputError("logpdf is too rough to integrate. Give Model a sampler= instead.")
+        return patch
+
+    def _where(self, row: int) -> str:
+        with np.printoptions(threshold=6):
+            values = [f"{name} = {column[row]}" for name, column in self.columns.items()]
+        return f", where {', '.join(values)}" if values else ""
+
+
+def check_values(patch: Patch) -> None:
+    if patch.integral.unknown.max() > 1e-9 or not np.isfinite(patch.atom_values).all():
+        raise NotFinite(
+            "The expectation does not exist: its integrand, such as the score, is not finite for "
+            "some likely values of the response. Is a parameter on the edge of its domain?"
+        )
+    if patch.integral.error.max() > ERROR_TOLERANCE:
+        raise NoConvergence(
+            "The expectation does not exist or cannot be resolved: its integral over the response "
+            "does not converge, as with a very heavy tail or a score that has a strong pole."
+        )
+
+
+def _no_integral(rows: int, width: int) -> Integral:
+    none, nodes = np.zeros(0), np.zeros((0, NODES))
+    panels = Panels(none.astype(int), none, none, nodes, nodes, np.zeros((0, NODES, width)))
+    return Integral(panels, np.zeros(rows), np.zeros((rows, 1 + width)), np.zeros(rows))

@@ -1,12 +1,12 @@
-"""Softplus, powers and the normal tail, with derivatives that share their costly steps."""
+"""Softplus, log-ratios, powers and the normal tail, with derivatives that share their costly steps."""
 
 from functools import partial
-from math import pi, sqrt
+from math import factorial, pi, sqrt
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle._numerics.sound.kernel import continued, kernel, polynomial
+from jaxmle._numerics.sound.kernel import Orders, continued, kernel, polynomial, step_kernel
 
 # The rational function that interpolates 3 / (u + 4 / (u + 5 / (u + ...))) at the 21 Chebyshev
 # points of (u - 4) / (u + 4). Its relative error on u ≥ 0 is below 1e-15.
@@ -46,6 +46,26 @@ def logaddexp(a: Array, b: Array) -> Array:
     first = a >= b
     high, low = jnp.where(first, a, b), jnp.where(first, b, a)
     return high + softplus(jnp.where((a == b) & jnp.isinf(a), 0.0, low - high))
+
+
+def _log_ratio(orders: Orders, base: Array, step: Array, top: Array) -> Array:
+    order = sum(orders)
+    if not order:
+        ratio = top / base
+        rounding = jnp.where(abs(ratio - 1.0) < 0.5, (step / base - (ratio - 1.0)) / ratio, 0.0)
+        return lax.log(ratio) + rounding
+    change = (1.0 / top) ** order if orders[1] else _inverse_power_change(order, base, step, top)
+    return (-1) ** (order - 1) * factorial(order - 1) * change
+
+
+def _inverse_power_change(power: int, base: Array, step: Array, top: Array) -> Array:
+    """``top ** -power - base ** -power`` without cancellation, where ``top = base + step``."""
+    powers = sum((1.0 / top) ** j * (1.0 / base) ** (power - j) for j in range(power))
+    return -(step / top) * powers
+
+
+# log(top / base), where top = base + step
+log_ratio = step_kernel("log_ratio", _log_ratio)
 
 
 def _power(x: Array, y: Array) -> Array:

@@ -3,7 +3,6 @@
 Each is Stirling's series after a shift of small arguments, with reflection for negative ones.
 """
 
-from functools import partial
 from math import factorial, log, pi
 from typing import NamedTuple
 
@@ -11,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.polynomial import Polynomial
 
-from jaxmle._numerics.sound.kernel import Formula, Orders, kernel, polynomial
+from jaxmle._numerics.sound.elementary import log_ratio
+from jaxmle._numerics.sound.kernel import Formula, Orders, kernel, polynomial, step_kernel
 
 _SHIFT = 8
 _BERNOULLI = (
@@ -87,24 +87,17 @@ def _log_sine(x: Array, order: int) -> Array:
     return polynomial(_sine(0.5 - abs(r)) / _sine(r), list(in_cotangent.coef))
 
 
-def _difference(order: int, base: Array, step: Array, top: Array) -> Array:
-    """A derivative of lgamma at ``top = base + step``, less the same at ``base``."""
+def _log_rising(orders: Orders, base: Array, step: Array, top: Array) -> Array:
+    order = sum(orders)
+    if orders[1]:
+        return lgamma(top, orders=(order,))
     low, high = _expand(base, order), _expand(top, order)
     if order == 0:
-        leading = (base - 0.5) * lax.log1p(step / base) + step * (lax.log(top) - 1.0)
-    elif order == 1:
-        leading = lax.log1p(step / base)
+        leading = (base - 0.5) * log_ratio(base, step, top) + step * (lax.log(top) - 1.0)
     else:
-        powers = sum((1.0 / top) ** j * (1.0 / base) ** (order - j) for j in range(1, order))
-        leading = -((-1) ** order) * factorial(order - 2) * step * powers
-    close = (base >= _SHIFT) & (top >= _SHIFT) & (abs(step) < base) & (step > -base / 2)
-    return jnp.where(close, leading + (high.series - low.series), high.value - low.value)
-
-
-def _rising_derivative(orders: Orders) -> Formula:
-    if orders[1]:
-        return lambda base, step, top: lgamma(top, orders=(sum(orders),))
-    return partial(_difference, orders[0])
+        leading = log_ratio(base, step, top, orders=(order - 1, 0, 0))
+    large = (base >= _SHIFT) & (top >= _SHIFT)
+    return jnp.where(large, leading + (high.series - low.series), high.value - low.value)
 
 
 def _log_beta_derivative(orders: Orders) -> Formula:
@@ -112,22 +105,18 @@ def _log_beta_derivative(orders: Orders) -> Formula:
     if in_a and in_b:
         return lambda a, b: -lgamma(a + b, orders=(in_a + in_b,))
     if in_a:
-        return lambda a, b: -_rising(a, b, a + b, orders=(in_a, 0, 0))
+        return lambda a, b: -log_rising(a, b, a + b, orders=(in_a, 0, 0))
     if in_b:
-        return lambda a, b: -_rising(b, a, a + b, orders=(in_b, 0, 0))
+        return lambda a, b: -log_rising(b, a, a + b, orders=(in_b, 0, 0))
     return _log_beta
 
 
 def _log_beta(a: Array, b: Array) -> Array:
     low, high = jnp.minimum(a, b), jnp.maximum(a, b)
-    return jnp.where(high == jnp.inf, -jnp.inf, lgamma(low) - _rising(high, low, a + b))
+    return jnp.where(high == jnp.inf, -jnp.inf, lgamma(low) - log_rising(high, low, a + b))
 
 
 lgamma = kernel("lgamma", lambda orders: lambda x: _expand(x, *orders).value)
 log_beta = kernel("log_beta", _log_beta_derivative)
-_rising = kernel("log_rising", _rising_derivative)
-
-
-def log_rising(base: Array, step: Array, top: Array) -> Array:
-    """``lgamma(top) - lgamma(base)``, where ``top`` is the caller's own ``base + step``."""
-    return _rising(base, step, lax.stop_gradient(top))
+# lgamma(top) - lgamma(base), where top = base + step
+log_rising = step_kernel("log_rising", _log_rising)

@@ -32,9 +32,11 @@ def _side(tail: Array, wanted: Array, inside: Array, valid: Array) -> Array:
 
 
 def _gamma(upper: bool, a: Array, x: Array) -> Array:
-    inside, upward, valid = (x > 0) & (x < jnp.inf), x > a + 1, (a > 0) & (x >= 0)
-    x = jnp.where(inside, x, 1.0)
-    rate = jnp.where(upward, x - a, jnp.maximum(a - x, 0.0)) + jnp.minimum(a, jnp.sqrt(a))
+    inside, valid = (x > 0) & (x < jnp.inf), (a > 0) & (x >= 0)
+    x, spread = jnp.where(inside, x, 1.0), jnp.sqrt(a)
+    upward = x > jnp.maximum(a, 0.02)  # from further down, the integrand is flat for too long
+    below = jnp.maximum(a - x, 0.0) + jnp.minimum(spread, a)
+    rate = jnp.where(upward, x - a + jnp.maximum(spread, 1.0), below)
     tail = _tail(lambda t: a * t - x * lax.expm1(t), rate, upward)
     tail *= lax.exp(a * lax.log(x) - x - lgamma(a))
     return _side(tail, upward == upper, inside, valid)

@@ -4,20 +4,19 @@ A fault is a boolean that follows the value it spoils. A branch that is not take
 of zero in the data, drops it: ``where(y > 0, cuts[y - 1], 0)`` is sound.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import or_
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from jaxmle._numerics.sound.graph import Level, Node, call, leaf, level_of, match, ordered
 from jaxmle._numerics.sound.zeros import ELEMENTWISE
 
-_WRAP = ("select_n", ("lt", "index", 0), ..., ("add", ..., ...))
+_WRAP = ("select_n", ("lt", "index", 0), "index", ("add", ..., ...))
 _MOVES = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "concatenate", "stack"}
-_READS = ("gather", "dynamic_slice")
 
 
 def find_faults(outputs: Sequence[Node]) -> list[Node | None]:
@@ -25,15 +24,24 @@ def find_faults(outputs: Sequence[Node]) -> list[Node | None]:
     faults: dict[Node, Node] = {}
     for node in ordered(outputs):
         found = [_inherited(node, faults)] if any(each in faults for each in node.inputs) else []
-        if node.op in _READS and level_of(node.inputs[1:]) > Level.CONSTANT:
+        if node.op == "dynamic_slice" or (node.op == "gather" and _is_unguarded(node)):
             found.append(_out_of_range(node))
         if found:
             faults[node] = reduce(partial(call, or_, dtype=bool), found)
     return [faults.get(node) for node in outputs]
 
 
-def _flag(run: partial, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node:
-    return Node("fault", run, tuple(inputs), np.broadcast_to(False, shape), level_of(inputs))
+def _is_unguarded(gather: Node) -> bool:
+    """Whether the indices vary, and the caller did not say what one out of range should give."""
+    assert gather.equation is not None
+    mode, fill = (gather.equation.params[name] for name in ("mode", "fill_value"))
+    has_fill = gather.is_double and fill is not None and not np.isnan(fill)
+    varies = gather.inputs[1].level > Level.CONSTANT
+    return varies and mode != lax.GatherScatterMode.CLIP and not has_fill
+
+
+def _flag(run: Callable[..., Array], inputs: Sequence[Node], shape: tuple[int, ...]) -> Node:
+    return Node("fault", run, tuple(inputs), ShapeDtypeStruct(shape, bool), level_of(inputs))
 
 
 def _unwrapped(index: Node) -> Node:
@@ -80,9 +88,9 @@ def _inherited(node: Node, faults: dict[Node, Node]) -> Node:
             return call(lambda flag, x: flag & (x != 0), *spoilt, factor, dtype=bool)
     if node.op in ELEMENTWISE or node.op in ("add", "sub", "neg", "convert_element_type"):
         return reduce(partial(call, or_, dtype=bool), spoilt)
-    if node.op in _MOVES and any(flag.aval.shape for flag in spoilt):
+    if node.op in _MOVES and (len(flags) > 1 or flags[0].aval.shape):
         return _flag(partial(_moved, node), flags, node.aval.shape)
-    return _flag(partial(any_fault), spoilt, ())
+    return _flag(any_fault, spoilt, ())
 
 
 def _selected(shape: tuple[int, ...], which: Array, own: Array, *cases: Array) -> Array:

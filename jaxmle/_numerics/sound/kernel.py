@@ -70,6 +70,15 @@ def kernel(name: str, derivative: Callable[[Orders], Formula]) -> Formula:
     return lambda *args, orders=None: primitive.bind(*args, orders=orders or (0,) * len(args))
 
 
+def step_kernel(name: str, formula: Formula) -> Formula:
+    """A kernel of ``(base, step, top)``, where ``top`` is the caller's own ``base + step``.
+
+    The formula takes the orders first. Derivatives flow through ``base`` and ``step`` alone.
+    """
+    bound = kernel(name, lambda orders: partial(formula, orders))
+    return lambda base, step, top, **orders: bound(base, step, lax.stop_gradient(top), **orders)
+
+
 def continued(known: Mapping[Orders, Formula]) -> Callable[[Orders], Formula]:
     """All partial derivatives, by differentiating the last known formula on the way to each."""
 

@@ -18,6 +18,8 @@ _KINKS = ("abs", "max", "min")
 
 def _gaps(node: Node) -> list[Sum]:
     """The quantities whose change of sign changes this node's formula or ends its range."""
+    if not node.inputs or not node.inputs[-1].is_double:
+        return []
     match node.op, node.inputs:
         case "lt" | "le" | "gt" | "ge" | "max" | "min", (a, b):
             return _difference(a, b)
@@ -29,7 +31,7 @@ def _gaps(node: Node) -> list[Sum]:
             return [] if _is_positive(x) else [as_sum(x) + Sum({}, 1.0)]
         case "logit", (x,):
             return [as_sum(x), as_sum(x) - Sum({}, 1.0)]
-        case "pow", (x, y) if y.is_double and (y.number is None or not y.number.is_integer()):
+        case "pow", (x, y) if y.number is None or not y.number.is_integer():
             return [] if _is_positive(x) else [as_sum(x)]
     return []
 

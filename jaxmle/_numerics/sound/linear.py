@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import add
+from operator import add, mul
 from typing import Any
 
 import numpy as np
 
 from jaxmle._numerics.sound.graph import Level, Node, call, leaf, level_of
 
-_DEEPEST = 24  # a longer chain of additions counts as one term
+_LONGEST = 64  # beyond so many operations, what is left of a sum counts as terms
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,26 @@ class Sum:
         parts = [leaf(np.float64(self.constant))] if self.constant or not self.terms else []
         for term in sorted(self.terms, key=lambda node: node.level):
             factor = leaf(np.float64(self.terms[term]))
-            parts.append(term if factor.number == 1 else call(_times, term, factor, op="mul"))
+            parts.append(term if factor.number == 1 else call(mul, term, factor, op="mul"))
         return reduce(partial(call, add, op="add"), parts)
 
 
-def _times(value: Any, factor: Any) -> Any:
-    return value * factor
-
-
-def as_sum(node: Node, depth: int = _DEEPEST) -> Sum:
+def as_sum(node: Node) -> Sum:
     """A float64 node as a sum of the terms that are not sums themselves."""
-    if node.number is not None and math.isfinite(node.number):
-        return Sum({}, node.number)
-    parts = summands(node) if depth else []
-    # Halving the depth at a repeated input keeps x + x + ... from costing exponential time.
-    deeper = depth - 1 if len(set(node.inputs)) == len(node.inputs) else depth // 2
-    sums = [as_sum(part, deeper) * factor for part, factor in parts]
-    return reduce(add, sums) if sums else Sum({node: 1.0})
+    terms, pending, constant = {}, {node: 1.0}, 0.0
+    for _ in range(_LONGEST):
+        if not pending:
+            break
+        latest = max(pending, key=lambda each: each.serial)
+        weight, parts = pending.pop(latest), summands(latest)
+        if latest.number is not None and math.isfinite(latest.number):
+            constant += weight * latest.number
+        elif parts:
+            for part, factor in parts:
+                pending[part] = pending.get(part, 0.0) + weight * factor
+        else:
+            terms[latest] = weight
+    return Sum({term: c for term, c in reversed((terms | pending).items()) if c}, constant)
 
 
 def summands(node: Node) -> list[tuple[Node, float]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import permutations
-from operator import neg, truediv
+from operator import neg
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -34,6 +34,7 @@ _SWAPS = {
     "logaddexp": elementary.logaddexp,
     "log_ndtr": elementary.log_ndtr,
 }
+_LOG_CDFS = {"ndtr": elementary.log_ndtr, "logistic": lambda x: -elementary.softplus(-x)}
 
 
 def recognise(node: Node) -> Node | None:
@@ -86,33 +87,28 @@ def _times_log(x: Node, y: Node, *, plus_one: bool) -> Node:
 
 def _stable_log(argument: Sum) -> Node | None:
     """The logarithm of a sum, where a form exists that never rounds a number close to 1."""
-    if argument.level < Level.PARAMETER:
+    if argument.level < Level.PARAMETER or len(argument.terms) > 1:
         return None
-    (term, factor), *others = argument.terms.items()
-    match None if others else term.op, argument.constant, factor:
+    ((term, factor),) = argument.terms.items()
+    match term.op, argument.constant, factor:
         case "exp", 0, 1:
             return term.inputs[0]
         case "exp", 1, 1:
             return call(elementary.softplus, *term.inputs)
-        case "ndtr", 0, 1:
-            return call(elementary.log_ndtr, *term.inputs)
-        case "ndtr", 1, -1:
-            return call(lambda x: elementary.log_ndtr(-x), *term.inputs)
+        case (("ndtr" | "logistic") as cdf, 0, 1) | (("ndtr" | "logistic") as cdf, 1, -1):
+            return call(lambda x: _LOG_CDFS[cdf](factor * x), *term.inputs)
         case "div", 0, 1:
-            return _log_ratio(*term.inputs)
+            return _log_quotient(*term.inputs)
         case "div", 1, -1 if rest := excess(*reversed(term.inputs)):
-            return call(neg, _log1p_ratio(term.inputs[0], rest.node()))
+            return call(neg, call(elementary.log_ratio, rest.node(), *term.inputs))
     return call(lax.log1p, Sum(argument.terms).node()) if argument.constant == 1 else None
 
 
-def _log_ratio(top: Node, bottom: Node) -> Node | None:
+def _log_quotient(top: Node, bottom: Node) -> Node | None:
     if rest := excess(bottom, top):
-        return call(neg, _log1p_ratio(rest.node(), top))
-    return _log1p_ratio(rest.node(), bottom) if (rest := excess(top, bottom)) else None
-
-
-def _log1p_ratio(top: Node, bottom: Node) -> Node:
-    return call(lax.log1p, call(truediv, top, bottom, op="div"))
+        return call(neg, call(elementary.log_ratio, top, rest.node(), bottom))
+    rest = excess(top, bottom)
+    return call(elementary.log_ratio, bottom, rest.node(), top) if rest else None
 
 
 def pair_differences(outputs: Sequence[Node]) -> list[Node]:
@@ -157,11 +153,7 @@ def _log_beta_change(a: Array, b: Array, da: Array, db: Array, top_a: Array, top
 
 
 def _log_change(base: Array, step: Array, top: Array) -> Array:
-    close = (base > 0) & (abs(step) < base / 2)
-    safe = jnp.where(close, base, 1.0)
-    return jnp.where(
-        close, lax.log1p(jnp.where(close, step, 0.0) / safe), lax.log(top) - lax.log(base)
-    )
+    return elementary.log_ratio(base, step, top) + jnp.where(base < 0, jnp.nan, 0.0)
 
 
 _JOINS = {

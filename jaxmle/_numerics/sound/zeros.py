@@ -70,4 +70,4 @@ def _with_chain_rule(fn: Formula, *args: Array) -> Array:
 
     wrapped = jax.custom_jvp(lambda *args: fn(*args))
     wrapped.defjvp(jvp, symbolic_zeros=True)
-    return wrapped(*args)
+    return wrapped(*map(jnp.array, args))  # JAX 0.10 refuses a NumPy array under vmap here

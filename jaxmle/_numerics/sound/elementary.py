@@ -1,4 +1,4 @@
-"""Softplus, log-ratios, powers and the normal tail, with derivatives that share their costly steps."""
+"""Softplus, log-ratios, powers and the normal tail, whose derivatives share costly steps."""
 
 from functools import partial
 from math import factorial, pi, sqrt
@@ -41,11 +41,16 @@ softplus = kernel(
 logistic = partial(softplus, orders=(1,))
 
 
-def logaddexp(a: Array, b: Array) -> Array:
-    """``log(exp(a) + exp(b))``, smooth where the two are equal."""
-    first = a >= b
-    high, low = jnp.where(first, a, b), jnp.where(first, b, a)
-    return high + softplus(jnp.where((a == b) & jnp.isinf(a), 0.0, low - high))
+def _logaddexp(orders: Orders, a: Array, b: Array) -> Array:
+    gap = jnp.where(a == b, 0.0, a - b)  # two equal infinities are a tie too
+    if not any(orders):
+        return jnp.maximum(a, b) + lax.log1p(lax.exp(-abs(gap)))
+    if orders == (0, 1):
+        return logistic(-gap)
+    return (-1) ** orders[1] * softplus(gap, orders=(sum(orders),))
+
+
+logaddexp = kernel("logaddexp", lambda orders: partial(_logaddexp, orders))
 
 
 def _log_ratio(orders: Orders, base: Array, step: Array, top: Array) -> Array:

@@ -17,7 +17,17 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 # JAX's functions that stay whole, as one node, because their insides hide what they mean.
-_WHOLE = {"logaddexp", "log_ndtr", "ndtr", "betaln", "xlogy", "xlog1py", "logit"}
+_WHOLE = {
+    "logaddexp",
+    "log_ndtr",
+    "ndtr",
+    "betaln",
+    "xlogy",
+    "xlog1py",
+    "logit",
+    "isinf",
+    "exp_neg_sq",
+}
 # JAX's functions that are opened although they carry a derivative rule.
 _OPENED = {"relu", "logsumexp_impl"}
 _JAX_FOLDER = str(Path(jax.__file__).parent / "_")
@@ -99,11 +109,11 @@ def _unfold_equation(equation: JaxprEqn, inputs: tuple[Node, ...], seen: dict) -
     if op in ("jit", "custom_jvp_call", "remat2"):
         body = equation.params["call_jaxpr" if op == "custom_jvp_call" else "jaxpr"]
         name = _library_name(body)
-        if name in _WHOLE:
-            aval = equation.outvars[0].aval
-            return [Node(name, lambda *values: run(*values)[0], inputs, aval, level)]
-        if op != "custom_jvp_call" or name in _OPENED:
+        if name in _OPENED or (op != "custom_jvp_call" and name not in _WHOLE):
             return unfold(body, inputs, seen)
+        if len(equation.outvars) == 1:
+            op, aval = name if name in _WHOLE else op, equation.outvars[0].aval
+            return [Node(op, lambda *values: run(*values)[0], inputs, aval, level)]
     if equation.primitive.multiple_results:
         whole = Node(op, run, inputs, None, level, equation=equation)
         avals = [var.aval for var in equation.outvars]
@@ -114,18 +124,18 @@ def _unfold_equation(equation: JaxprEqn, inputs: tuple[Node, ...], seen: dict) -
     return [seen.setdefault((op, inputs, *equation.params.items()), node)]
 
 
-def _library_name(body: Any) -> str | None:
+def _library_name(body: Any) -> str:
     """The name of the function behind a jaxpr, if it is one of JAX's own."""
     name, _, place = getattr(body, "jaxpr", body).debug_info.func_src_info.partition(" at ")
-    return name.lstrip("_") if place.startswith(_JAX_FOLDER) else None
+    return name.lstrip("_") if place.startswith(_JAX_FOLDER) else ""
 
 
-def ordered(outputs: Iterable[Node], stop_at: str | None = None) -> list[Node]:
-    """Every node that the outputs need, each after its inputs, short of the operation named."""
+def ordered(outputs: Iterable[Node], skip: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """Every node that the outputs need, each after its inputs, unless only skipped ones do."""
     found, pending = set(), list(outputs)
     while pending:
         node = pending.pop()
-        if node not in found and node.op != stop_at:
+        if node not in found and not skip(node):
             found.add(node)
             pending.extend(node.inputs)
     return sorted(found, key=lambda node: node.serial)

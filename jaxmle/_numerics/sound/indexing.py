@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from jaxmle._numerics.sound.graph import Level, Node, call, leaf, level_of, match, ordered
+from jaxmle._numerics.sound.kernel import select
 from jaxmle._numerics.sound.zeros import ELEMENTWISE
 
 _WRAP = ("select_n", ("lt", "index", 0), "index", ("add", ..., ...))
@@ -110,4 +111,4 @@ def poison(value: Array, fault: Array) -> Array:
     """NaN where there is a fault. Integers hold no NaN and stay as they are."""
     if not jnp.issubdtype(jnp.result_type(value), jnp.floating):
         return value
-    return value + jnp.where(fault, jnp.nan, 0.0)
+    return value + select(fault, jnp.nan, 0.0).astype(jnp.result_type(value))

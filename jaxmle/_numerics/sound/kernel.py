@@ -22,7 +22,7 @@ Orders = tuple[int, ...]  # how many times each argument is differentiated
 def elementwise(name: str, formula: Formula) -> Primitive:
     """A float64 primitive that broadcasts its arguments. It has no derivative yet."""
     primitive = Primitive(f"jaxmle_{name}")
-    primitive.def_impl(lambda *args, **params: _compiled(primitive, tuple(params.items()), *args))
+    primitive.def_impl(partial(_apply, primitive))
     primitive.def_abstract_eval(_result_type)
     batching.primitive_batchers[primitive] = partial(_batch, primitive)
 
@@ -31,6 +31,11 @@ def elementwise(name: str, formula: Formula) -> Primitive:
 
     mlir.register_lowering(primitive, mlir.lower_fun(spread, multiple_results=False))
     return primitive
+
+
+def _apply(primitive: Primitive, *args: Array, **params: Any) -> Array:
+    with jax.disable_jit(False):
+        return _compiled(primitive, tuple(params.items()), *args)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -100,6 +105,13 @@ def slope(fn: Formula, i: int, *args: Array) -> Array:
 
 def _shifted(orders: Orders, i: int, step: int) -> Orders:
     return (*orders[:i], orders[i] + step, *orders[i + 1 :])
+
+
+def select(condition: Array, a: Any, b: Any) -> Array:
+    """``jnp.where`` for float64, without the nested call that it would leave in a jaxpr."""
+    return lax.select(
+        *jnp.broadcast_arrays(condition, jnp.asarray(a, float), jnp.asarray(b, float))
+    )
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._numerics.sound.graph import Level, Node, call, ordered, rewrite
+from jaxmle._numerics.sound.kernel import select
 from jaxmle._numerics.sound.linear import Sum, as_sum
 
 # Whether a comparison treats a tie as it treats a positive difference (1) or a negative one (-1).
@@ -37,9 +38,8 @@ def _gaps(node: Node) -> list[Sum]:
 
 
 def _difference(a: Node, b: Node) -> list[Sum]:
-    """``a - b``, unless the comparison only tests for infinity or NaN."""
-    is_test = any(node.number is not None and abs(node.number) == jnp.inf for node in (a, b))
-    return [as_sum(a) - as_sum(b)] if a.is_double and a is not b and not is_test else []
+    is_infinite = any(node.number is not None and abs(node.number) == jnp.inf for node in (a, b))
+    return [as_sum(a) - as_sum(b)] if a.is_double and not is_infinite else []
 
 
 def _is_positive(node: Node) -> bool:
@@ -51,18 +51,18 @@ def _is_positive(node: Node) -> bool:
 
 def find_gaps(outputs: Sequence[Node]) -> list[Node]:
     """The distinct gaps that depend on the parameters."""
-    return _distinct([gap for node in _steering(outputs) for gap in _gaps(node)])
+    return _distinct([gap for node in ordered(outputs, _is_inert) for gap in _gaps(node)])
 
 
 def find_equalities(outputs: Sequence[Node]) -> list[Node]:
     """The distinct differences, depending on the parameters, that are tested for being zero."""
-    tests = [node for node in _steering(outputs) if node.op in ("eq", "ne")]
+    tests = [node for node in ordered(outputs, _is_inert) if node.op in ("eq", "ne")]
     return _distinct([gap for node in tests for gap in _difference(*node.inputs)])
 
 
-def _steering(outputs: Sequence[Node]) -> list[Node]:
-    """The nodes that matter: a stopped gradient marks a shift that leaves the result alone."""
-    return ordered(outputs, stop_at="stop_gradient")
+def _is_inert(node: Node) -> bool:
+    """A test for infinity or NaN, or a stopped gradient, which marks a shift without effect."""
+    return node.op in ("isinf", "is_finite", "stop_gradient")
 
 
 def _distinct(gaps: list[Sum]) -> list[Node]:
@@ -96,5 +96,5 @@ def _one_sided(node: Node, side: float | None) -> Node | None:
 def _kink(op: str, side: float, a: Array, b: Any = 0.0) -> Array:
     above = a >= b if side > 0 else a > b
     if op == "abs":
-        return jnp.where(above, a, -a)
-    return jnp.where(jnp.isnan(a) | (~jnp.isnan(b) & (above == (op == "max"))), a, b)
+        return select(above, a, -a)
+    return select(jnp.isnan(a) | (~jnp.isnan(b) & (above == (op == "max"))), a, b)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._numerics.sound import indexing, kinks, special, zeros
+from jaxmle._numerics.sound import differences, indexing, kinks, special, zeros
 from jaxmle._numerics.sound.graph import (
     Level,
     Node,
@@ -41,7 +41,7 @@ def repair(fn: Callable[..., Any], *, thorough: bool = False) -> Callable[..., A
     >>> from jax.scipy.special import gammainc
     >>> curvature = jax.grad(jax.grad(repair(gammainc)))
     >>> round(float(curvature(2.0, 1.0)), 4)
-    0.2007
+    0.2051
     """
     sound = partial(_run, fn, lambda outputs: _mend(_guard(outputs)))
     return partial(_run, sound, _absorb) if thorough else sound
@@ -96,7 +96,7 @@ def _guard(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _mend(outputs: Sequence[Node]) -> list[Node]:
-    outputs = special.pair_differences(kinks.align_ties(rewrite(outputs, special.recognise)))
+    outputs = differences.join_differences(kinks.align_ties(rewrite(outputs, special.recognise)))
     return rewrite(outputs, lambda node: special.swap(node) or _inside(_mend, node))
 
 

@@ -19,7 +19,8 @@ ELEMENTWISE = frozenset(
     """mul div pow integer_pow square sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic logit max
     min sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc erf_inv ndtr
     log_ndtr lgamma digamma polygamma betaln igamma igammac regularized_incomplete_beta bessel_i0e
-    bessel_i1e xlogy xlog1py logaddexp""".split()  # noqa: SIM905
+    bessel_i1e xlogy xlog1py logaddexp exp_neg_sq one_minus_square polynomial log2 fma fmuladd
+    zeta""".split()  # noqa: SIM905
 )
 
 _product = elementwise("product", lambda a, b: jnp.where((a == 0) | (b == 0), 0.0, a * b))
@@ -54,7 +55,11 @@ def absorbing(node: Node) -> Node | None:
         return None
     if node.op == "mul":
         return call(product, *node.inputs)
-    if node.op in ELEMENTWISE or (node.op.startswith("jaxmle") and node.op != _product.name):
+    is_kernel = node.op.startswith("jaxmle") and node.op != _product.name
+    is_scalar_rule = node.op == "custom_jvp_call" and not any(
+        each.aval.shape for each in (node, *node.inputs)
+    )
+    if node.op in ELEMENTWISE or is_kernel or is_scalar_rule:
         return call(partial(_with_chain_rule, node.run), *node.inputs)
     return None
 

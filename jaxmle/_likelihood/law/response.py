@@ -13,8 +13,10 @@ from jaxmle._likelihood.law.interface import RowFunction
 from jaxmle._numerics.arrays import Array, namespace
 from jaxmle._numerics.quadrature.chart import nudged
 from jaxmle._spec.binding import Signature
+from jaxmle._spec.domains import positive, real, unit
+from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
-from jaxmle._spec.support import Extent, Kind, check_support, describe
+from jaxmle._spec.support import Extent, Kind, check_support, describe, integers
 
 _HINTED = 7  # entries of theta
 
@@ -24,6 +26,8 @@ class Response:
 
     def __init__(self, density: Density, support: Any) -> None:
         self.density = density
+        if any(support is uncalled for uncalled in (real, positive, unit, integers)):
+            raise InputError(f"support needs parentheses: jm.{support.__name__}().")
         self.signature = Signature(support, role="support") if callable(support) else None
         self._support = support if self.signature else check_support(support)
         self.moves = bool(self.signature and set(self.signature.names) & set(density.layout.names))

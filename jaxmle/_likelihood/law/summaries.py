@@ -127,7 +127,7 @@ def _regular(survey: Survey, patch: Patch) -> Array:
 
 def _gather(summarise: Callable[[Survey, Patch], Summary], survey: Survey) -> Summary:
     value, gradient = np.empty(survey.size), np.empty((survey.size, len(survey.theta)))
-    for patch in survey.patches():
+    for patch in survey.patches(sweep=summarise is mean):
         value[patch.rows], gradient[patch.rows] = summarise(survey, patch)
     return Summary(value, gradient)
 

@@ -1,7 +1,7 @@
 """Checked quadrature rules for the rows of a table, a patch of rows at a time."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from jaxmle._spec.support import Extent
 MASS_TOLERANCE = 1e-5
 ERROR_TOLERANCE = 1e-6
 _MISSING = 1e-8  # mass that is worth a search
+_FEW_ROWS = 64
 _WIDTH = 20  # points of one row in the compiled grid
 
 
@@ -41,6 +42,7 @@ class _Search(NamedTuple):
     rows: int  # at a time
 
 
+_SWEEP = _Search(19, 0, 0, 400)
 _SEARCHES = _Search(19, 0, 0, 1024), _Search(50, 200, 3, 512), _Search(3000, 6000, 40, 16)
 
 
@@ -111,31 +113,36 @@ class Survey:
         self.template = self.f and self.response.template(self.f, self.theta, self.columns)
         self.width = flat_size(self.template)
 
-    def patches(self) -> Iterator[Patch]:
-        """Patches that cover every row once. Each has a mass of 1."""
+    def patches(self, *, sweep: bool = False) -> Iterator[Patch]:
+        """Patches that cover every row once. Each has a mass of 1.
+
+        With ``sweep``, many rows first try a cheap rule, which serves only for E[f].
+        """
+        sweep = sweep and self.kind.continuous and self.size > _FEW_ROWS
         nodes = 200 if self.kind.ranged else self.kind.atoms
         most = max(2**22 // (nodes * (self.width + 8)), 1)
         for first in range(0, self.size, most):
-            yield from self._find(np.arange(first, min(first + most, self.size)), 0)
+            rows = np.arange(first, min(first + most, self.size))
+            yield from self._find(rows, (_SWEEP, *_SEARCHES) if sweep else _SEARCHES)
 
     def converged(self) -> Iterator[Patch]:
-        """As ``patches``, and E[f] is checked too."""
-        for patch in self.patches():
-            check_values(patch)
+        """Patches whose E[f] is checked too."""
+        for patch in self.patches(sweep=True):
+            _check_values(patch)
             yield patch
 
-    def _find(self, rows: Array, attempt: int) -> Iterator[Patch]:
-        search = _SEARCHES[attempt]
+    def _find(self, rows: Array, searches: Sequence[_Search]) -> Iterator[Patch]:
+        search, *harder = searches
         step = search.rows if self.kind.ranged else len(rows)
+        failed = []
         for first in range(0, len(rows), step):
             patch = self._attempt(rows[first : first + step], search)
-            noise = np.minimum(30 * patch.integral.error[:, 0], MASS_TOLERANCE / 2)
-            again = patch.mass < 1 - _MISSING - noise
-            again &= self.kind.ranged and attempt + 1 < len(_SEARCHES)
+            again = _falls_short(patch, search) & bool(harder and self.kind.ranged)
             if not again.all():
                 yield self._checked(patch.take(~again))
-            if again.any():
-                yield from self._find(patch.rows[again], attempt + 1)
+            failed.append(patch.rows[again])
+        if any(map(len, failed)):
+            yield from self._find(np.concatenate(failed), harder)
 
     def _attempt(self, rows: Array, search: _Search) -> Patch:
         extent = self.response.host_extents(self.theta, tables.take(self.columns, rows), len(rows))
@@ -145,7 +152,10 @@ class Survey:
         line, integral = None, _no_integral(len(rows), self.width)
         if self.kind.ranged:
             line, marks = self._explore(rows, extent, search)
-            integral = adaptive.integrate(line, line.edges(marks), self.squared)
+            if search is _SWEEP:
+                integral = adaptive.sweep(line, self.squared)
+            else:
+                integral = adaptive.integrate(line, line.edges(marks), self.squared)
         return Patch(rows, extent, masses, values, line, integral, masses.sum(1) + integral.mass)
 
     def _explore(self, rows: Array, extent: Extent, search: _Search) -> tuple[Line, Array]:
@@ -216,7 +226,16 @@ class Survey:
         return f", where {', '.join(values)}" if values else ""
 
 
-def check_values(patch: Patch) -> None:
+def _falls_short(patch: Patch, search: _Search) -> Array:
+    """Which rows need a harder search."""
+    error = patch.integral.error
+    if search is _SWEEP:
+        # A kink can fool the error estimate, but then leaves the mass visibly off.
+        return ~((error.max(axis=1) < ERROR_TOLERANCE) & (np.abs(patch.mass - 1) < 1e-10))
+    return patch.mass < 1 - _MISSING - np.minimum(30 * error[:, 0], MASS_TOLERANCE / 2)
+
+
+def _check_values(patch: Patch) -> None:
     if patch.integral.unknown.max() > 1e-9 or not np.isfinite(patch.atom_values).all():
         raise NotFinite(
             "The expectation does not exist: its integrand, such as the score, is not finite for "

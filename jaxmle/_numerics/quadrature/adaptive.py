@@ -5,6 +5,7 @@ that are rough, and adds one at each end whose tail still counts.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,9 @@ Integrands = Callable[[Array, Array], tuple[Array, Array]]
 
 _NOISE_BUDGET = 30_000  # panels, up to which a function's rounding errors are averaged out
 _MOST_PANELS = 60_000  # and 300 more for each density
-_BLOCK = 1024  # panels sampled at a time, to stay in the cache
+_BULK = [-3.0, -2.2, -1.7, -1.2, -0.65, 0.0, 0.65, 1.2, 1.7, 2.2, 3.0]
+_SWEPT = 1.4  # the length of each of a sweep's six panels
+_BLOCK = 800  # panels sampled at a time, to stay in the cache
 
 
 class Panels(NamedTuple):
@@ -58,10 +61,10 @@ class Line:
         """First panels, which cover the bulk and have an edge at each of ``marks``, in ``y``."""
         chart = self.chart
         if self.discrete:
-            step = NODES * np.ceil(chart.width / 8)
+            step = NODES * np.ceil(chart.width / 8 + 1e-9)
             bulk = np.maximum(chart.center, chart.low + step) + step * np.array([-1, 0, 1])
         else:
-            bulk = np.tile([-3.5, -2, -1, 0, 1, 2, 3.5], (len(marks), 1))
+            bulk = np.tile(_BULK, (len(marks), 1))
         edges = np.concatenate([bulk, self.coordinate(marks)], axis=1)
         return np.sort(np.clip(edges, self.limit(-1.0), self.limit(1.0)), axis=1)
 
@@ -91,18 +94,13 @@ class Line:
         return panel.rule(distinct), index
 
     def sample(self, row: Array, start: Array, stop: Array, nodes: Array) -> tuple[Array, Array]:
-        blocks = []
-        for first in range(0, max(len(row), 1), _BLOCK):
-            part = slice(first, first + _BLOCK)
-            blocks.append(self._sample(row[part], start[part, None], stop[part, None], nodes[part]))
-        density, values = zip(*blocks, strict=True)
-        return np.exp(np.concatenate(density)), np.concatenate(values)
-
-    def _sample(self, row: Array, start: Array, stop: Array, nodes: Array) -> tuple[Array, Array]:
-        arguments = (lambda y: self.integrands(row, y)), self.chart.take(row), start, stop - start
-        if self.discrete:
-            return panel.sample_run(*arguments, nodes)
-        return panel.sample_interval(*arguments)
+        """The density times the panel's length, and the other functions, at each panel's nodes."""
+        integrand, chart = functools.partial(self.integrands, row), self.chart.take(row)
+        sample = panel.sample_run if self.discrete else panel.sample_interval
+        log_density, values = sample(
+            integrand, chart, start[:, None], (stop - start)[:, None], nodes
+        )
+        return np.exp(log_density), values
 
     def divisible(self, start: Array, stop: Array) -> Array:
         finest = 1e-14 * np.maximum(np.abs(start), np.abs(stop))
@@ -124,6 +122,29 @@ def integrate(
 ) -> Integral:
     """Refine and extend the panels on ``sides``, to integrate the functions or their squares."""
     return _Refinement(line, edges, squared, sides).run()
+
+
+def sweep(line: Line, squared: bool) -> Integral:
+    """A trapezoid rule in ``t``, which is all that a smooth density with light tails needs.
+
+    The error is the difference from the rule with half the nodes, or else infinite.
+    """
+    rows, starts = len(line.chart.center), np.arange(-3, 3) * _SWEPT
+    row, start = np.repeat(np.arange(rows), len(starts)), np.tile(starts, rows)
+    density, values = line.sample(
+        row, start, start + _SWEPT, (np.arange(NODES)[None] + 0.5) / NODES
+    )
+    values, terms, unknown = panel.weigh(density, values, squared)
+    terms = terms.reshape(rows, len(starts) * NODES, -1)
+    difference = np.abs((-1.0) ** np.arange(terms.shape[1]) @ terms)
+    terms = np.abs(terms, out=terms)
+    size = np.ones(terms.shape[1]) @ terms + 1e-300
+    error = difference / panel.yardstick(size, squared)
+    error[terms[:, 0] + terms[:, -1] > 1e-11 * size] = np.inf
+    panels = Panels(row, start, start + _SWEPT, density, density / NODES, values)
+    return Integral(
+        panels, size[:, 0] / NODES, error, unknown.reshape(rows, -1).sum(axis=1) / NODES
+    )
 
 
 def integrate_tail(line: Line, panels: Panels, y: Array, side: float) -> Panels:
@@ -214,25 +235,36 @@ class _Refinement:
 
     def _round(self, batch: _Pending) -> None:
         row, start, stop = batch[:3]
-        rules, which = self.line.rules(stop - start)
-        density, values = self.line.sample(row, start, stop, rules.nodes[which])
-        values, terms, unknown = panel.weigh(density, values, self.squared)
-        weights = rules.weights[which]
-        size = (np.abs(weights)[:, None] @ np.abs(terms))[:, 0]
-        rough = np.abs(rules.roughness[which] @ terms).sum(axis=1)
-        unknown = (weights * unknown).sum(axis=1)
+        blocks = [slice(i, i + _BLOCK) for i in range(0, max(len(row), 1), _BLOCK)]
+        panels, measures = zip(
+            *(self._measure(row[b], start[b], stop[b]) for b in blocks), strict=True
+        )
+        size, rough, first, last, unknown = (np.concatenate(m) for m in zip(*measures, strict=True))
         whole = (self.size + sum_by_row(row, size, self.rows))[row] + 1e-300
         error = rough / panel.yardstick(whole, self.squared)
         self.sampled, self.rounds = self.sampled + len(row), self.rounds + 1
 
         keep = ~self._split(batch, error, (rough / (size + 1e-300)).max(axis=1))
-        self.done.append(Panels(row, start, stop, density, density * weights, values).take(keep))
+        error[panel.runs_away(size, whole)] = np.inf
+        self.done += [part.take(keep[block]) for part, block in zip(panels, blocks, strict=True)]
         self.size = self.size + sum_by_row(row[keep], size[keep], self.rows)
         self.variance = self.variance + sum_by_row(row[keep], error[keep] ** 2, self.rows)
         self.unknown += np.bincount(row[keep], unknown[keep], self.rows)
         for side in self.frontier:
-            edge, node = (stop, -1) if side > 0 else (start, 0)
-            self._extend(side, batch, edge, np.abs(terms[:, node]) / whole)
+            edge, height = (stop, last) if side > 0 else (start, first)
+            self._extend(side, batch, edge, height / whole)
+
+    def _measure(self, row: Array, start: Array, stop: Array) -> tuple[Panels, tuple[Array, ...]]:
+        """Panels; each integrand's size, roughness and two end values; the mass of unknowns."""
+        rules, which = self.line.rules(stop - start)
+        density, values = self.line.sample(row, start, stop, rules.nodes[which])
+        values, terms, unknown = panel.weigh(density, values, self.squared)
+        weights = rules.weights[which]
+        rough = np.abs(rules.roughness[which] @ terms).sum(axis=1)
+        terms = np.abs(terms, out=terms)
+        size, unknown = (np.abs(weights)[:, None] @ terms)[:, 0], (weights * unknown).sum(axis=1)
+        measures = size, rough, terms[:, 0].copy(), terms[:, -1].copy(), unknown
+        return Panels(row, start, stop, density, density * weights, values), measures
 
     def _split(self, batch: _Pending, error: Array, relative: Array) -> Array:
         row, start, stop, family, inherited = batch

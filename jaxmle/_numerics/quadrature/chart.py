@@ -45,19 +45,21 @@ class Chart(NamedTuple):
         xp = namespace(t, self.center)
         end, near, far = self.ahead(side)
         bend = near + far
-        straight = bend == 0
-        sinh = xp.sinh(xp.abs(t))
-        depth = bend * self.width * sinh
+        growth = xp.exp(side * t)  # sinh, cosh and expm1 are each several times slower
+        length = self.width / 2 * (growth - 1 / growth)
+        slope = self.width * growth - length
+        if xp is np and not bend.any():
+            return self.center + side * length, np.log(slope), np.full_like(t, np.inf)
+        depth = bend * length
         decay = xp.exp(-depth)
-        blend = xp.where(straight, 1.0, near + far * decay)
-        stretch = xp.where(straight, 1.0, bend) / blend
-        offset = xp.where(straight, self.width * sinh, -xp.expm1(-depth) / blend)
-        gap = decay * stretch / near
+        stretch = xp.where(bend == 0, 1.0, bend / (near + far * decay))
+        series = length * (1 - depth / 2 * (1 - depth / 3 * (1 - depth / 4)))
+        offset = stretch * xp.where(depth < 1e-3, series, (1 - decay) * (1 / bend))
+        gap = decay * stretch * (1 / near)
         # Measuring from the nearer of the center and the end keeps every digit.
         y = xp.where(gap < offset, end - side * gap, self.center + side * offset)
         log_stretch = xp.log(stretch)
-        log_slope = 2 * log_stretch - depth + xp.log(self.width * xp.cosh(t))
-        return y, log_slope, log_stretch - depth - xp.log(near)
+        return y, 2 * log_stretch - depth + xp.log(slope), log_stretch - depth - xp.log(near)
 
     def point(self, t: Array) -> Array:
         """The points at ``t``, kept off the ends, where a density may be infinite."""

@@ -17,12 +17,12 @@ _BETWEEN = np.arange(1, 21)[None] / 21
 
 
 class Bracket(NamedTuple):
-    """The best point so far, its nearest much worse neighbours, and how many points lay between."""
+    """The best point so far, its nearest much worse neighbours, and the last width before that."""
 
     left: Array
     best: Array
     right: Array
-    count: Array
+    previous: Array
 
 
 def locate(
@@ -46,7 +46,8 @@ def zoom(log_density: LogDensity, low: Array, high: Array, start: Bracket, discr
 
     def unresolved(bracket: Bracket) -> Array:
         finest = 2.0 if discrete else 1e-15 * xp.abs(bracket.best) + 1e-30
-        return (bracket.count < 4) & (bracket.right - bracket.left > finest)
+        width = bracket.right - bracket.left
+        return (width < 0.4 * bracket.previous) & (width > finest)
 
     def narrow(bracket: Bracket) -> Bracket:
         left, best, right, _ = bracket
@@ -57,7 +58,7 @@ def zoom(log_density: LogDensity, low: Array, high: Array, start: Bracket, discr
         keep = ~unresolved(bracket)
         return Bracket(*(xp.where(keep, *pair) for pair in zip(bracket, narrower, strict=True)))
 
-    start = start._replace(count=xp.zeros_like(start.best))
+    start = start._replace(previous=xp.full_like(start.best, xp.inf))
     left, best, right, _ = _repeat(narrow, start, lambda bracket: unresolved(bracket).any(), 140)
     width = xp.maximum((right - left) / 2, 1e-15 * xp.abs(best))
     return Chart(low, high, best, width)
@@ -118,13 +119,13 @@ def _heights(values: Array, low: Array, high: Array, y: Array, discrete: bool) -
 
 def _bracket(points: Array, heights: Array, left: Array, right: Array) -> Bracket:
     xp = namespace(points, heights)
+    previous = right - left
     best = xp.take_along_axis(points, xp.argmax(heights, axis=1, keepdims=True), axis=1)
     worse = heights < heights.max(axis=1, keepdims=True) - 0.5
     left = xp.where(worse & (points < best), xp.maximum(points, left), left)
     right = xp.where(worse & (points > best), xp.minimum(points, right), right)
     left, right = left.max(axis=1, keepdims=True), right.min(axis=1, keepdims=True)
-    count = ((points > left) & (points < right)).sum(axis=1, keepdims=True, dtype=float)
-    return Bracket(left, best, right, count)
+    return Bracket(left, best, right, previous)
 
 
 def _trim(

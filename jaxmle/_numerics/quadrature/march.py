@@ -18,6 +18,7 @@ from jaxmle._numerics.quadrature.panel import NODES, Integrand, Rule
 
 _MOST_STEPS = 1500
 _PATIENCE = 80  # steps in which the tolerance doubles, so that a noisy function ends too
+_FIRST = 0.8  # the length of the first panel on each side of an interval
 _LEGS = 4
 _MISSING = 1e-7
 
@@ -39,7 +40,7 @@ class _Lanes(NamedTuple):
     other_front: Array
     length: Array
     mass: Array
-    size: Array  # (lanes, 1 + M), the integral of each absolute integrand
+    size: Array  # (lanes, ·), the integral of each absolute integrand
     error: Array
 
 
@@ -53,19 +54,20 @@ class March(NamedTuple):
     squared: bool = False
 
     def run(self, visit: Callable[[Any, Step], Any], carry: Any, width: int) -> tuple[Any, Array]:
-        """Fold ``visit`` over the panels of ``width`` functions; also each lane's relative error."""
+        """Fold ``visit`` over the panels of ``width`` functions. Also each lane's error."""
         zero = jnp.zeros_like(self.chart.center)
-        front, length = zero, zero + 1
+        front, length = zero, zero + _FIRST
         if self.discrete:
             near_end = self.chart.center - self.chart.low < NODES
             front = jnp.where(near_end, self.chart.low, self.chart.center)
             length = _run_length(self.chart.width)
         leg = jnp.where(self.wanted > panel.NEGLIGIBLE, zero, _LEGS)
-        lanes = _Lanes(leg, front, front, length, zero, jnp.zeros((len(zero), 1 + width)), zero)
+        integrands = 1 + width * (2 if self.squared else 1)
+        lanes = _Lanes(leg, front, front, length, zero, jnp.zeros((len(zero), integrands)), zero)
 
         def body(state: tuple[Array, _Lanes, Any]) -> tuple[Array, _Lanes, Any]:
             steps, lanes, carry = state
-            lanes, step = self._advance(lanes, panel.TOLERANCE * 2.0 ** (steps / _PATIENCE))
+            lanes, step = self._advance(lanes, 4 * panel.TOLERANCE * 2.0 ** (steps / _PATIENCE))
             return steps + 1, jax.lax.stop_gradient(lanes), visit(carry, step)
 
         _, lanes, carry = jax.lax.while_loop(
@@ -82,28 +84,37 @@ class March(NamedTuple):
         length = jnp.minimum(lanes.length, _run_length(room) if self.discrete else room)
         start = jnp.where(side > 0, lanes.front, lanes.front - length)
         rule = self._rule(length)
-        log_density, values = self._sample(start, length, rule)
+        sample = panel.sample_run if self.discrete else panel.sample_interval
+        log_density, values = sample(self.integrand, self.chart, start, length, rule.nodes)
         density = jnp.exp(log_density)
         values, terms, unknown = panel.weigh(density, values, self.squared)
-        size = lanes.size + (rule.weights[..., None] * jnp.abs(terms)).sum(axis=1)
-        rough = jnp.abs((rule.roughness[..., None] * terms[:, None]).sum(axis=2)).sum(axis=1)
+        part = (rule.weights[:, None] @ jnp.abs(terms))[:, 0]
+        size = lanes.size + part
+        rough = jnp.abs(rule.roughness @ terms).sum(axis=1)
         error = (rough / panel.yardstick(size, self.squared)).max(axis=1, keepdims=True)
         finest = NODES if self.discrete else 1e-14 * jnp.maximum(jnp.abs(start), 0.1)
         smooth = (error <= tolerance) & ~_hides_peak(log_density)
         accept = (smooth | (length <= finest)) & (lanes.leg < _LEGS)
 
+        growth = jnp.clip(0.85 * (tolerance / (error + 1e-300)) ** (1 / 12), 0.3, 2.0)
+        if self.discrete:
+            growth = jnp.where(error < tolerance / 30, 2.0, 1.0)
+        shrinkage = 0.5 if self.discrete else jnp.where(error > tolerance, growth, 0.5)
         masses = jnp.where(accept, rule.weights * density, 0.0)
         error += (rule.weights * unknown).sum(axis=1, keepdims=True)
+        error = jnp.where(panel.runs_away(part, size).any(axis=1, keepdims=True), jnp.inf, error)
         moved = lanes._replace(
             front=lanes.front + side * length,
-            length=length * jnp.where(error < tolerance / 30, 2, 1),
+            length=length * growth,
             mass=lanes.mass + masses.sum(axis=1, keepdims=True),
             size=size,
             error=lanes.error + error,
         )
         edge = jnp.abs(jnp.where(side > 0, terms[:, -1], terms[:, 0])) / (size + 1e-300)
         moved = self._turn(moved, edge.max(axis=1, keepdims=True) / length, length >= room)
-        stayed = lanes._replace(length=jnp.where(lanes.leg < _LEGS, length / 2, 1.0 * NODES))
+        stayed = lanes._replace(
+            length=jnp.where(lanes.leg < _LEGS, length * shrinkage, 1.0 * NODES)
+        )
         step = Step(start, length, lanes.mass, density, masses, values)
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, stayed), step
 
@@ -116,7 +127,7 @@ class March(NamedTuple):
         turn = at_limit | ((tail < panel.NEGLIGIBLE) & ((lanes.leg < 2) | whole | far))
         open_end = distance > panel.LAST_INTEGER / 2 if self.discrete else True
         longest = _run_length(distance) if self.discrete else jnp.maximum(distance / 2, 1.0)
-        first = _run_length(self.chart.width) if self.discrete else 1.0
+        first = _run_length(self.chart.width) if self.discrete else _FIRST
         # A count whose mode is near its lower end has no left leg.
         covered = (lanes.leg == 0) & (lanes.other_front <= self.chart.low) & self.discrete
         leg = jnp.where(whole & ((lanes.leg > 0) | covered), _LEGS, lanes.leg + 1)
@@ -134,11 +145,6 @@ class March(NamedTuple):
             return Rule(*(field[-1:] for field in rules))
         index = jnp.clip(jnp.frexp(length[:, 0] / NODES)[1] - 1, 0, len(rules.nodes) - 1)
         return Rule(*(jnp.asarray(field)[index] for field in rules))
-
-    def _sample(self, start: Array, length: Array, rule: Rule) -> tuple[Array, Array]:
-        if self.discrete:
-            return panel.sample_run(self.integrand, self.chart, start, length, rule.nodes)
-        return panel.sample_interval(self.integrand, self.chart, start, jnp.maximum(length, 0.0))
 
     def draw(self, mass: Array) -> tuple[Array, Array]:
         """The point at which the march has met ``mass`` (lanes, 1), and each lane's error."""

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
@@ -70,23 +71,29 @@ def doubling_rules() -> Rule:
 
 
 def sample_interval(
-    integrand: Integrand, chart: Chart, start: Array, length: Array
+    integrand: Integrand, chart: Chart, start: Array, length: Array, nodes: Array
 ) -> tuple[Array, Array]:
     """At the nodes: the log of the density in ``t`` times the length, and the other functions."""
     xp = namespace(start, chart.center)
     side = xp.where(start + length / 2 < 0, -1.0, 1.0)
-    y, log_slope, log_gap = chart.place(side, start + length * doubling_rules().nodes[-1:])
+    y, log_slope, log_gap = chart.place(side, start + length * nodes)
     anchors, log_anchor = chart.anchors(side)
     past = log_gap < log_anchor
     points = xp.concatenate([xp.where(past, anchors[:, :1], y), anchors], axis=1)
     at_points = integrand(points)
-    log_density, values = (array[:, :NODES] for array in at_points)
-    if xp is not np or past.any():
+    at_nodes, at_anchors = zip(*((a[:, :NODES], a[:, NODES:]) for a in at_points), strict=True)
+
+    def continued() -> tuple[Array, Array]:
         steps = xp.where(past, charts.steps_past(log_anchor, log_gap), 0.0)
-        continued = charts.continue_density(at_points[0][:, NODES:], steps)
-        log_density = xp.where(past, continued, log_density)
-        continued = charts.continue_values(at_points[1][:, NODES:], steps)
-        values = xp.where(past[..., None], continued, values)
+        return (
+            xp.where(past, charts.continue_density(at_anchors[0], steps), at_nodes[0]),
+            xp.where(past[..., None], charts.continue_values(at_anchors[1], steps), at_nodes[1]),
+        )
+
+    if xp is np:
+        log_density, values = continued() if past.any() else at_nodes
+    else:
+        log_density, values = jax.lax.cond(past.any(), continued, lambda: at_nodes)
     return _finite(log_density + log_slope + xp.log(length)), values
 
 
@@ -112,11 +119,14 @@ def _finite(log_density: Array) -> Array:
 def weigh(density: Array, values: Array, squared: bool) -> tuple[Array, Array, Array]:
     """The values made finite; the integrands, density first; and the mass that had no value."""
     xp = namespace(density, values)
-    known = xp.isfinite(values)
-    values = xp.where(known & (density > 0)[..., None], values, 0.0)
+    unknown = xp.zeros_like(density)
+    if xp is not np or not np.isfinite(values.sum()):
+        known = xp.isfinite(values)
+        values, unknown = xp.where(known, values, 0.0), xp.where(known.all(axis=2), 0.0, density)
     terms = density[..., None] * values
-    terms = xp.concatenate([density[..., None], terms * values if squared else terms], axis=2)
-    return values, terms, xp.where(known.all(axis=2), 0.0, density)
+    # Squares alone would hide a change of sign, which is a jump in the cross products.
+    terms = xp.concatenate([density[..., None], terms, *[terms * values] * squared], axis=2)
+    return values, terms, unknown
 
 
 def yardstick(size: Array, squared: bool) -> Array:
@@ -129,6 +139,15 @@ def yardstick(size: Array, squared: bool) -> Array:
         floor = 1e-7 * size[:, 1:].max(axis=1, keepdims=True)
         size = xp.concatenate([size[:, :1], xp.maximum(size[:, 1:], floor)], axis=1)
     return size + 1e-300
+
+
+def runs_away(size: Array, whole: Array) -> Array:
+    """Whether an integrand still counts where the density is vanishing, and so must diverge.
+
+    Farther out the density underflows, and the integral would seem to end.
+    """
+    share = size / (whole + 1e-300)
+    return (share > 1e-9) & (share[:, :1] < 1e-110) & (size > 1e50 * size[:, :1])
 
 
 def limit(chart: Chart, side: Array, discrete: bool) -> Array:

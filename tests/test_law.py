@@ -1,0 +1,260 @@
+"""The law of the response: covariates, summaries by row, samplers, and refusals."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.scipy import stats as js
+from scipy import special, stats
+from test_law_families import ONE, assert_information, gamma_case, law_for, make_law, run
+
+from jaxmle import InputError
+from jaxmle._likelihood.law import draws
+from jaxmle._numerics.quadrature import panel
+from jaxmle._spec.domains import interval, positive, real
+from jaxmle._spec.support import integers, mixed
+
+KEY = jax.random.key(3)
+X = np.linspace(-2, 3, 300).round(1)
+THETA = np.array([0.4, 1.3])
+LINE = make_law(lambda y, x, a, b: js.norm.logpdf(y, a * x, b), real())
+TRIALS = make_law(lambda y, m, a: js.binom.logpmf(y, m, a), lambda m: integers(0, m), params="a")
+M = np.array([0.0, 1, 5, 5, 16, 17, 90, 4000])
+
+
+def test_weighted_regression_information():
+    weights = np.arange(300.0) % 4
+    x = np.where(weights > 0, X, np.nan)
+    expected = np.diag([weights @ X**2, 2 * weights.sum()]) / 1.3**2
+    assert_information(LINE.information(THETA, {"x": x}, weights), expected, 1e-9)
+    found, error = jax.jit(LINE.traced_information)(THETA, {"x": x}, weights)
+    assert error < 1e-7
+    assert_information(found, expected, 1e-8)
+
+
+def test_bounds_that_depend_on_a_column():
+    assert TRIALS.reads == ("m",)
+    theta, weights = np.array([0.3]), np.ones(len(M))
+    np.testing.assert_allclose(TRIALS.information(theta, {"m": M}, weights), M.sum() / 0.21, 1e-9)
+    traced, _ = TRIALS.traced_information(theta, {"m": M}, weights)
+    np.testing.assert_allclose(traced, M.sum() / 0.21, 1e-9)
+    mean, gradient = TRIALS.mean(theta, {"m": M}, len(M))
+    np.testing.assert_allclose([mean, gradient[:, 0]], [0.3 * M, M], 1e-8)
+    y = run(TRIALS.drawer(theta, {"m": M}, len(M)), KEY)["y"]
+    np.testing.assert_array_equal(y, stats.binom.ppf(draws.uniforms(KEY, len(M)), M, 0.3))
+
+
+def moments(theta, row):
+    return {"powers": row["y"] ** np.arange(1, 3), "log": jnp.log(row["y"])}
+
+
+def test_expectation_of_a_pytree_and_its_traced_derivative():
+    law = law_for("gamma")
+    expected = {"powers": [0.4 / 1.3, 0.56 / 1.69], "log": special.digamma(0.4) - np.log(1.3)}
+    found = law.expect(moments, THETA, {}, np.ones(3))
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], 3 * np.array(value), 1e-9)
+    slope = jax.jacfwd(lambda theta: law.traced_expect(moments, theta, {}, ONE)[0]["log"])(THETA)
+    np.testing.assert_allclose(slope, [special.polygamma(1, 0.4), -1 / 1.3], 1e-7)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.floats(-1.5, 4), st.floats(-9, 9))
+def test_gamma_at_any_shape_and_scale(log_shape, log_rate):
+    case = gamma_case(10**log_shape, 10**log_rate)
+    found = law_for("gamma").information(np.array(case.theta), {}, ONE)
+    assert_information(found, case.information, 1e-8)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(16, 10**6), st.integers(0, 15))
+def test_a_sampled_run_sums_polynomials_exactly(length, power):
+    rule = panel.rule(np.array([float(length)]))
+    total = np.mean((np.arange(length) / length) ** power)
+    np.testing.assert_allclose(rule.weights[0] @ rule.nodes[0] ** power, total, 1e-9)
+
+
+def test_draws_with_covariates_compile_once():
+    chex.clear_trace_counter()
+    many = jax.jit(chex.assert_max_traces(lambda drawer, keys: jax.vmap(drawer)(keys), n=1))
+    keys = jax.random.split(KEY, 3)
+    for a, b in THETA, (-700.0, 1e-3):
+        y = many(LINE.drawer(np.array([a, b]), {"x": X}, len(X)), keys)["y"]
+        u = jax.vmap(lambda key: draws.uniforms(key, len(X)))(keys)
+        np.testing.assert_allclose(stats.norm.cdf(y, a * X, b), u, atol=1e-8, rtol=0)
+
+
+def test_uniforms_are_uniform_and_independent_across_neighbouring_keys():
+    keys = jax.vmap(jax.random.key)(np.arange(400))
+    u = np.asarray(jax.vmap(lambda key: draws.uniforms(key, 400))(keys))
+    assert stats.kstest(u.ravel(), "uniform").pvalue > 0.001
+    assert len(np.unique(u)) == u.size
+    for first, second in (u[1:], u[:-1]), (u[:, 1:], u[:, :-1]):
+        assert stats.pearsonr(first.ravel(), second.ravel()).pvalue > 0.001
+
+
+def test_a_table_too_big_to_tabulate_is_drawn_directly(monkeypatch):
+    monkeypatch.setattr(draws, "_MOST_ROWS", 10)
+    x = np.linspace(-1e3, 1e3, 3000)
+    y = run(LINE.drawer(THETA, {"x": x}, len(x)), KEY)["y"]
+    assert stats.kstest((y - 0.4 * x) / 1.3, "norm").pvalue > 0.001
+
+
+def test_fresh_draws_are_right_or_nan():
+    m = np.repeat([3.0, 4000.0, -2.0], 3000)
+    y = run(TRIALS.fresh_drawer(np.array([0.3]), {"m": M}), KEY, {"m": m})["y"].reshape(3, -1)
+    counts = np.bincount(np.asarray(y[0], int))
+    assert stats.chisquare(counts, 3000 * stats.binom.pmf(range(4), 3, 0.3)).pvalue > 0.001
+    jittered = y[1] + np.random.default_rng(0).uniform(-0.5, 0.5, 3000)
+    assert stats.kstest((jittered - 1200) / np.sqrt(840), "norm").pvalue > 0.001
+    assert np.isnan(y[2]).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "theta", "mean", "gradient"),
+    [
+        ("gamma", (0.4, 2.0), 0.2, [0.5, -0.1]),
+        ("normal", (1e6, 1.0), 1e6, [1, 0]),
+        ("uniform", (1.0, 4.0), 3.0, [1, 0.5]),
+        ("pareto", (3.0, 2.0), 3.0, [-0.5, 1.5]),
+        ("bernoulli", (0.3,), 0.3, [1]),
+        ("zero-inflated", (0.25, 8.0), 6.0, [-8, 0.75]),
+        ("tobit", (0.0, 2.0), 2 * stats.norm.pdf(0), [0.5, stats.norm.pdf(0)]),
+    ],
+)
+def test_mean_and_its_gradient(model, theta, mean, gradient):
+    found = law_for(model).mean(np.array(theta), {}, 2)
+    np.testing.assert_allclose(found[0], [mean] * 2, 1e-9)
+    np.testing.assert_allclose(found[1], [gradient] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("q", [1e-20, 1e-9, 0.3, 0.975, 1 - 1e-12])
+def test_quantile_and_its_gradient(q):
+    z = stats.norm.ppf(q)
+    value, gradient = LINE.quantile(THETA, {"x": X[::50]}, 6, q)
+    np.testing.assert_allclose(value, 0.4 * X[::50] + 1.3 * z, atol=1e-8)
+    np.testing.assert_allclose(gradient, np.c_[X[::50], np.full(6, z)], 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "theta", "q", "value", "gradient"),
+    [
+        ("uniform", (1.0, 4.0), 0.25, 2.0, [1, 0.25]),
+        ("tobit", (0.0, 2.0), 0.4, 0.0, [0, 0]),
+        ("tobit", (0.0, 2.0), stats.norm.cdf(1), 2.0, [1, 1]),
+        ("bernoulli", (0.5,), 0.5, 0.0, [0]),
+    ],
+)
+def test_quantiles_at_atoms_and_with_moving_ends(model, theta, q, value, gradient):
+    found = law_for(model).quantile(np.array(theta), {}, 1, q)
+    np.testing.assert_allclose(np.append(*found), [value, *gradient], atol=1e-6)
+
+
+def test_far_tails_keep_their_precision():
+    y = np.array([-25.0, -6, 0, 9, 30])
+    for upper, tail in (False, stats.norm.cdf), (True, stats.norm.sf):
+        found = law_for("normal").cdf(np.array([0.0, 1.0]), {"y": y}, upper=upper)
+        np.testing.assert_allclose(found, [tail(y)] * 2, 1e-8)
+    counts = np.array([0.0, 3, 60])
+    found = law_for("poisson").cdf(np.array([4.0]), {"y": counts}, upper=True)
+    np.testing.assert_allclose(found, stats.poisson.sf([counts, counts - 1], 4), 1e-8)
+
+
+@pytest.mark.parametrize(("model", "theta"), [("t", (1.0, 0.0)), ("pareto", (0.9, 1e-9))])
+def test_a_mean_that_does_not_exist_is_refused(model, theta):
+    with pytest.raises(InputError, match="no mean"):
+        law_for(model).mean(np.array(theta), {}, 1)
+
+
+def test_information_that_does_not_exist_is_refused():
+    with pytest.raises(InputError, match="does not exist"):
+        law_for("gev").information(np.array([0.0, -0.7]), {}, ONE)
+    assert law_for("gev").traced_information(np.array([0.0, -0.7]), {}, ONE)[1] > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("logpdf", "support", "mass"),
+    [
+        (lambda y, a, b: -(y**2) / 2, real(), "2.506628"),
+        (lambda y, a, b: js.norm.logpdf(y), positive(), "0.5"),
+        (lambda y, a, b: -jnp.log(y), positive(), "inf"),
+        (lambda y, a, b: js.poisson.logpmf(y, 1.0), integers(1), "0.6321206"),
+        (lambda y, a, b: jnp.log(-a * y * y), real(), "0"),
+    ],
+)
+def test_a_wrong_mass_is_stated(logpdf, support, mass):
+    with pytest.raises(InputError, match=f"is {mass}, not 1"):
+        make_law(logpdf, support).drawer(THETA, {}, 5)
+
+
+def test_a_bad_untaken_branch_does_not_spoil_the_information():
+    def hurdle(y, a, b):
+        return jnp.where(
+            y == 0, jnp.log(a), jnp.log1p(-a) + js.norm.logpdf(jnp.log(y), b) - jnp.log(y)
+        )
+
+    found = make_law(hurdle, mixed(positive(), atoms=[0, 0])).information(THETA, {}, ONE)
+    assert_information(found, np.diag([1 / 0.24, 0.6]), 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda: integers(0.5), "whole number"),
+        (lambda: integers(3, 2), "low <= high"),
+        (lambda: integers("a"), "one number"),
+        (lambda: mixed(integers(), atoms=[0]), "first argument"),
+        (lambda: mixed(real(), atoms=0), "list"),
+        (lambda: make_law(js.norm.logpdf, (0, 1)), "support must be"),
+        (lambda: make_law(js.norm.logpdf, positive(init=1.0)), "without init"),
+        (lambda: make_law(js.norm.logpdf, interval(0, np.ones(2))), "one number"),
+        (lambda: make_law(js.norm.logpdf, positive).drawer(THETA, {}, 1), r"positive\(\)"),
+        (lambda: make_law(js.norm.logpdf).drawer(THETA, {}, 1), "support="),
+        (lambda: LINE.quantile(THETA, {"x": X}, 300, 1.0), "between 0 and 1"),
+    ],
+)
+def test_bad_input(declare, message):
+    with pytest.raises(InputError, match=message):
+        declare()
+
+
+def test_a_sampler_draws_and_the_density_gives_expectations():
+    def too_wide(key, shift, a, b):
+        return shift + 2 * b * jax.random.normal(key)
+
+    law = make_law(lambda y, a, b: js.norm.logpdf(y, a, b), real(), too_wide)
+    assert (law.reads, law.simulated) == (("shift",), False)
+    columns = {"shift": np.arange(4000.0)}
+    y = run(law.drawer(THETA, columns, 4000), KEY)["y"]
+    assert stats.kstest((y - columns["shift"]) / 2.6, "norm").pvalue > 0.001
+    np.testing.assert_array_equal(run(law.fresh_drawer(THETA, columns), KEY, columns)["y"], y)
+    assert_information(law.information(THETA, {}, ONE), np.diag([1, 2]) / 1.69, 1e-9)
+
+
+def test_simulated_information_under_random_censoring():
+    def sampler(key, a):
+        life, censor = jax.random.exponential(key, (2,)) / jnp.array([a, 1.0])
+        return {"time": jnp.minimum(life, censor), "event": life < censor}
+
+    law = make_law(lambda time, event, a: event * jnp.log(a) - a * time, None, sampler, params="a")
+    found = law.information(np.array([3.0]), {}, np.ones(10), draws=100_000, seed=1)
+    assert law.simulated
+    np.testing.assert_allclose(found, 10 * 0.75 / 9, 0.03)
+    with pytest.raises(InputError, match="support="):
+        law.mean(np.array([3.0]), {}, 1)
+
+
+def test_a_series_is_drawn_whole():
+    def walk(key, n, a):
+        return jnp.cumsum(a + jax.random.normal(key, (n,)))
+
+    def logpdf(y, a):
+        return js.norm.logpdf(jnp.diff(y, prepend=0.0), a)
+
+    law = make_law(logpdf, None, walk, params="a", dependent=True)
+    assert law.reads == ()
+    assert run(law.drawer(ONE, {}, 30), KEY)["y"].shape == (30,)
+    np.testing.assert_allclose(law.information(ONE, {}, np.ones(30), draws=20_000), 30, 0.04)

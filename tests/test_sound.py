@@ -1,5 +1,7 @@
 """The jaxpr rewriting: loops, other libraries, zeros, indices and switches."""
 
+from functools import partial
+
 import distrax
 import jax
 import jax.numpy as jnp
@@ -67,6 +69,14 @@ def test_repairs_reach_into_loops_and_branches(loop):
     fn = repair(lambda t: loop(lambda: special.betaln(t[0], t[1])))
     hessian = jax.jit(jax.jacfwd(jax.jacfwd(fn)))(jnp.array([2.0, 2.0]))
     np.testing.assert_allclose(hessian, 2 * (polygamma(1, 2) * np.eye(2) - polygamma(1, 4)))
+
+
+def test_a_carried_value_that_starts_as_data_is_repaired():
+    def step(shift, x, _):
+        return x + shift, jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+    fn = repair(lambda shift, y: lax.scan(partial(step, shift), y, length=2)[1][1])
+    np.testing.assert_allclose(jax.jit(jax.grad(fn))(0.0, 0.0), 0.5)
 
 
 def test_the_result_is_flat_and_keeps_data_terms_apart():

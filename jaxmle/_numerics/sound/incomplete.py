@@ -17,7 +17,7 @@ from jaxmle._numerics.sound.kernel import continued, kernel
 _STEP, _NODES, _LAST = 1 / 16, 128, 4.25
 
 
-def _tail(log_ratio: Callable[[Array], Array], rate: Array, upward: Array) -> Array:
+def _tail(log_ratio: Callable[[Array], Array], rate: Array, upward: Array | bool) -> Array:
     """The integral of ``exp(log_ratio(t))`` from 0 up or down; it decays at about ``rate``."""
     steps = _LAST - _STEP * lax.broadcasted_iota(float, (_NODES,) + (1,) * rate.ndim, 0)
     distance = lax.exp(steps - lax.exp(-steps)) / lax.stop_gradient(rate)

@@ -116,5 +116,7 @@ def select(condition: Array, a: Any, b: Any) -> Array:
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     """The polynomial with these coefficients, lowest power first."""
-    *lower, top = map(np.float64, coefficients)
-    return reduce(lambda total, c: lax.add(lax.mul(total, x), c), reversed(lower), top)
+    total: Any = np.float64(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = lax.add(lax.mul(total, x), np.float64(coefficient))
+    return total

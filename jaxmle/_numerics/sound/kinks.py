@@ -80,7 +80,7 @@ def align_ties(outputs: Sequence[Node]) -> list[Node]:
         if node.level == Level.PARAMETER and (node.op in _KINKS or node.op in _TIE_SIDE):
             for key, sign in (gap.direction() for gap in _gaps(node) if gap.terms):
                 places[key].append((node, sign))
-    sides = {}
+    sides: dict[Any, float] = {}
     for members in (members for members in places.values() if len(members) > 1):
         # A comparison's side is part of the value, so the kinks follow it.
         leader, way = min(members, key=lambda member: member[0].op in _KINKS)

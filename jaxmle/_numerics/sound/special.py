@@ -7,7 +7,7 @@ from jax import lax
 
 from jaxmle._numerics.sound import elementary, gamma, incomplete
 from jaxmle._numerics.sound.graph import Level, Node, call, match
-from jaxmle._numerics.sound.kernel import select
+from jaxmle._numerics.sound.kernel import Formula, select
 from jaxmle._numerics.sound.linear import Sum, as_sum, excess
 
 # JAX 0.10 leaves no call around these two functions, so they are known by their shape.
@@ -22,7 +22,7 @@ _NDTR = (
     ("select_n", ("lt", ("abs", _SCALED), ...), ("select_n", ..., ..., ...), _BY_ERF),
 )
 
-_SWAPS = {
+_SWAPS: dict[str, Formula] = {
     "lgamma": gamma.lgamma,
     "digamma": lambda x: gamma.lgamma(x, orders=(1,)),
     "betaln": gamma.log_beta,

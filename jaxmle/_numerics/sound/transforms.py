@@ -116,15 +116,15 @@ def _inside(change: Pass, node: Node) -> Node | None:
 
 def _changed(change: Pass, node: Node, body: Any) -> Any:
     operands = node.inputs[len(node.inputs) - len(body.in_avals) :]
-    # What a loop carries may start as a constant and then take in any of the other operands.
-    levels = [
-        node.level
-        if jnp.issubdtype(each.aval.dtype, jnp.floating) and each.level == Level.CONSTANT
-        else each.level
-        for each in operands
-    ]
+    levels = list(map(partial(_level_inside, node), operands, body.in_avals))
 
     def run(*values: Any) -> list[Any]:
         return evaluate(change(unfold(body, list(map(leaf, values, levels)), {})))
 
     return jax.make_jaxpr(run)(*body.in_avals)
+
+
+def _level_inside(loop: Node, operand: Node, inner: Any) -> Level:
+    """A float that a loop may carry can take in any other operand; one that it scans cannot."""
+    may_be_carried = operand.is_double and operand.aval.shape == inner.shape
+    return loop.level if may_be_carried and loop.op != "cond" else operand.level

@@ -33,7 +33,7 @@ def _side(tail: Array, wanted: Array, inside: Array, valid: Array) -> Array:
 
 def _gamma(upper: bool, a: Array, x: Array) -> Array:
     inside, valid = (x > 0) & (x < jnp.inf), (a > 0) & (x >= 0)
-    upward = x > jnp.maximum(a, 0.02)  # from further down, the integrand is flat for too long
+    upward = x > jnp.maximum(a, 0.25)  # from further down, the integrand is flat for too long
     x, spread = jnp.where(inside, x, a), jnp.sqrt(a)
     below = jnp.maximum(a - x, 0.0) + jnp.minimum(spread, a)
     rate = jnp.where(upward, x - a + jnp.maximum(spread, 1.0), below)

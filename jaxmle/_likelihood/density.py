@@ -50,6 +50,9 @@ class Density:
         if not isinstance(value, jax.Array | float | int):
             raise InputError(f"logpdf must return one number, not a {type(value).__name__}.")
         value = jnp.asarray(value, float)
+        for name, kind in self.casts(self.logpdf, row=row).items():
+            # An index of 1.5 must not pass for 1.
+            value = jnp.where(jnp.all(row[name].astype(kind) == row[name]), value, jnp.nan)
         if self.dependent:
             return self._as_terms(value, len(row[self.response]))
         if value.size != 1:

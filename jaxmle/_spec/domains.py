@@ -31,8 +31,8 @@ class Domain:
         """What the shape must be, if this one will not do."""
         return None
 
-    def fault(self, value: np.ndarray, *, inside: bool) -> str | None:
-        """What the value must be, if it is outside the set (or, with ``inside``, on its edge)."""
+    def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
+        """What it must be, if the ``given`` entries put it outside (with ``inside``, on the edge)."""
         return None
 
     def constrain(self, u: Array, held: Array, values: Array) -> Array:
@@ -91,9 +91,9 @@ class Scalar(Domain):
             return "shaped like the ends of its interval"
         return None
 
-    def fault(self, value: np.ndarray, *, inside: bool) -> str | None:
+    def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
         below = np.less if inside else np.less_equal
-        if (below(self.low, value) & below(value, self.high)).all():
+        if (below(self.low, value) & below(value, self.high) | ~given).all():
             return None
         return f"{'strictly ' if inside else ''}between {self.low} and {self.high}"
 

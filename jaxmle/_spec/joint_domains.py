@@ -23,9 +23,10 @@ class Simplex(Domain):
     def shape_fault(self, shape: tuple[int, ...]) -> str | None:
         return None if shape else "a vector, or rows of vectors: give init= or labels="
 
-    def fault(self, value: np.ndarray, *, inside: bool) -> str | None:
-        signs = value > 0 if inside else value >= 0
-        if signs.all() and (abs(value.sum(-1) - 1) < _TYPING_ERROR).all():
+    def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
+        signs = value[given] > 0 if inside else value[given] >= 0
+        excess = (value * given).sum(-1) - 1
+        if signs.all() and (np.where(given.all(-1), abs(excess), excess) < _TYPING_ERROR).all():
             return None
         return f"{'positive' if inside else 'not negative'} and sum to 1"
 
@@ -60,8 +61,8 @@ class Ordered(Domain):
     def shape_fault(self, shape: tuple[int, ...]) -> str | None:
         return None if len(shape) == 1 else "a vector: give init= or labels="
 
-    def fault(self, value: np.ndarray, *, inside: bool) -> str | None:
-        gaps = np.diff(value)
+    def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
+        gaps = np.diff(value[given])
         return None if (gaps > 0 if inside else gaps >= 0).all() else "in increasing order"
 
     def constrain(self, u: Array, held: Array, values: Array) -> Array:
@@ -106,7 +107,11 @@ class Covariance(Domain):
         square = len(shape) == 2 and shape[0] == shape[1]
         return None if square else "a square matrix: give init= or labels="
 
-    def fault(self, value: np.ndarray, *, inside: bool) -> str | None:
+    def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
+        # Only the largest block that is given whole, and the given variances, can be judged.
+        whole = given[:, np.diag(given)].all(1) & np.diag(given)
+        known = given & (np.outer(whole, whole) | np.eye(len(value), dtype=bool))
+        value = np.where(known, value, np.eye(len(value)))
         spread = np.sqrt(np.where(np.diag(value) > 0, np.diag(value), 1))
         scaled = value / np.outer(spread, spread)
         if not np.allclose(scaled, scaled.T, rtol=0, atol=_TYPING_ERROR):
@@ -165,10 +170,11 @@ def _correlation_factor(u: Array, held: Array, wanted: Array) -> Array:
 class Correlation(Covariance):
     """A covariance whose diagonal is held at 1."""
 
-    def fault(self, value: np.ndarray, *, inside: bool) -> str | None:
-        if (abs(np.diag(value) - 1) > _TYPING_ERROR).any():
-            return "1 on its diagonal"
-        return super().fault(value, inside=inside)
+    def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
+        diagonal = np.eye(len(value), dtype=bool)
+        if (abs(value[diagonal & given] - 1) > _TYPING_ERROR).any() or abs(value[given]).max() > 1 + _TYPING_ERROR:
+            return "1 on its diagonal, and between -1 and 1 elsewhere"
+        return super().fault(value, given | diagonal, inside=inside)
 
     def constrain(self, u: Array, held: Array, values: Array) -> Array:
         diagonal = np.eye(len(u), dtype=bool)

@@ -25,7 +25,7 @@ class Layout:
         self.leaves = tuple(self._tree.leaves())
         self.start = _join([leaf.start for leaf in self.leaves])
         self.size = len(self.start)
-        self.check(self.start, "The start", inside=True)
+        self.check(self.start, np.ones(self.size, bool), "The start", inside=True)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -46,7 +46,7 @@ class Layout:
         given, theta = self.assign(params, role)
         if not given.all():
             raise InputError(f"{role} has no value for {listing(self.named(~given))}.")
-        self.check(theta, role, inside=False)
+        self.check(theta, given, role, inside=False)
         return theta
 
     def named(self, mask: np.ndarray) -> list[str]:
@@ -75,12 +75,13 @@ class Layout:
         theta = namespace(theta).where(given, theta, theta[self.twins])
         return given | given[self.twins], theta
 
-    def check(self, theta: Array, role: str, *, inside: bool) -> None:
-        """Refuse values outside their domains or, with ``inside``, on their edges."""
+    def check(self, theta: Array, given: np.ndarray, role: str, *, inside: bool) -> None:
+        """Refuse ``given`` entries outside their domains or, with ``inside``, on their edges."""
         for leaf in () if is_traced(theta) else self.leaves:
-            value = leaf.take(theta)
-            if fault := leaf.domain.fault(value, inside=inside):
-                raise InputError(f"{role}: {leaf.path!r} must be {fault}, but is {value}.")
+            value, part = leaf.take(theta), leaf.take(given)
+            if part.any() and (fault := leaf.domain.fault(value, part, inside=inside)):
+                shown = value if part.all() else f"given {value[part]}"
+                raise InputError(f"{role}: {leaf.path!r} must be {fault}, but is {shown}.")
 
     @cached_property
     def twins(self) -> np.ndarray:

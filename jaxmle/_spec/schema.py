@@ -53,21 +53,18 @@ class Schema:
             return name == self.response
         return all(part in present for part in (source if _is_list(source) else [source]))
 
-    def read(
-        self, data: Any, names: Iterable[str], weights: Any = None, role: str = "weights"
-    ) -> tuple[Columns, Array | None]:
-        """Checked columns for the arguments ``names``, and checked weights if any are given."""
+    def read(self, data: Any, names: Iterable[str], **weights: Any) -> tuple[Columns, Columns]:
+        """Checked columns for the arguments ``names``, and those of ``weights`` that are given."""
         sources = self.sources(data, names)
         columns = {name: self.convert(name, source) for name, source in sources.items()}
         if self.response in columns and columns[self.response].shape[1:] == (1,):
             columns[self.response] = columns[self.response][:, 0]
-        if weights is not None:
-            sources[role] = weights = by_name_or_value(data, weights, role)
-            weights = check_weights(weights, role)
-        if len(sources) > 1:
-            tables.refuse_misalignment(sources)
-        self.check_lengths(columns if weights is None else {**columns, role: weights})
-        counted = None if weights is None or is_traced(weights) else weights > 0
+        given = {role: by_name_or_value(data, w, role) for role, w in weights.items() if w is not None}
+        weights = {role: check_weights(column, role) for role, column in given.items()}
+        if len(sources) + len(given) > 1:
+            tables.refuse_misalignment(sources | given)
+        self.check_lengths(columns | weights)
+        counted = None if not weights or is_traced(weights) else np.all([*weights.values()], axis=0)
         for name, column in columns.items():
             tables.refuse_missing(column, self.source(name), counted)
         return columns, weights

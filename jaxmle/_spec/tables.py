@@ -1,5 +1,6 @@
 """Turn data as people hold them into float64 arrays, or say exactly why not."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from decimal import Decimal
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._numerics.compiling import under_transform
 from jaxmle._spec.binding import listing, suggestion
 from jaxmle._spec.errors import InputError
 
@@ -27,6 +29,11 @@ def column_names(data: Any) -> list[Any] | None:
         raise InputError("data is a lazy table. Call its collect() first.")
     names = getattr(data, "column_names", None) or getattr(data, "columns", None)
     return None if names is None else list(names)
+
+
+def count_rows(data: Any) -> int:
+    """The number of rows of an array or a table, none of whose columns is read."""
+    return len(next(iter(data.values()), ()) if isinstance(data, Mapping) else data)
 
 
 def pick(data: Any, name: Any, wanted_for: str = "") -> Any:
@@ -50,7 +57,7 @@ def pick(data: Any, name: Any, wanted_for: str = "") -> Any:
 def to_floats(column: Any, name: str) -> Array:
     """A column as float64, with NaN for each missing value. It may share memory with the input."""
     if type(column) is not np.ndarray:
-        if is_traced(column):
+        if under_transform() and is_traced(column):
             return jnp.asarray(column).astype(float)
         if np.ma.isMaskedArray(column):
             return np.where(np.ma.getmaskarray(column), np.nan, to_floats(column.data, name))
@@ -97,7 +104,7 @@ def _looks_numeric(value: Any) -> bool:
 
 def refuse_missing(column: Array, name: str, counted: Array | None = None) -> None:
     """Refuse NaN in any row that is ``counted``. Infinite values are data, such as open limits."""
-    if isinstance(column, jax.core.Tracer) or not np.isnan(np.vdot(column, column)):
+    if isinstance(column, jax.core.Tracer) or not math.isnan(np.vdot(column, column)):
         return
     missing = np.isnan(column)
     if counted is not None:

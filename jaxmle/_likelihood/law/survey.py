@@ -43,7 +43,12 @@ class _Search(NamedTuple):
 
 
 _SWEEP = _Search(19, 0, 0, 400)
-_SEARCHES = _Search(19, 0, 0, 1024), _Search(50, 200, 3, 512), _Search(3000, 6000, 40, 16)
+_SEARCHES = (
+    _Search(19, 0, 0, 1024),
+    _Search(50, 200, 3, 512),
+    _Search(3000, 6000, 40, 16),
+    _Search(100_000, 200_000, 100, 1),
+)
 
 
 class NotFinite(InputError):
@@ -134,15 +139,13 @@ class Survey:
     def _find(self, rows: Array, searches: Sequence[_Search]) -> Iterator[Patch]:
         search, *harder = searches
         step = search.rows if self.kind.ranged else len(rows)
-        failed = []
         for first in range(0, len(rows), step):
             patch = self._attempt(rows[first : first + step], search)
             again = _falls_short(patch, search) & bool(harder and self.kind.ranged)
             if not again.all():
                 yield self._checked(patch.take(~again))
-            failed.append(patch.rows[again])
-        if any(map(len, failed)):
-            yield from self._find(np.concatenate(failed), harder)
+            if again.any():
+                yield from self._find(patch.rows[again], harder)
 
     def _attempt(self, rows: Array, search: _Search) -> Patch:
         extent = self.response.host_extents(self.theta, tables.take(self.columns, rows), len(rows))
@@ -171,7 +174,11 @@ class Survey:
         if not search.scan:
             return line, np.zeros((len(rows), 0))
         points = np.concatenate([line.scan(search.scan), guesses], axis=1)
-        return line, peaks(log_density, chart, points, discrete, search.peaks)
+        marks = [peaks(log_density, chart, points, discrete, search.peaks)]
+        if discrete:
+            # Sum the bulk term by term: sampling misleads where, say, only even counts occur.
+            marks.append(chart.center + np.arange(-search.scan // 2, search.scan // 2, NODES))
+        return line, np.concatenate(marks, axis=1)
 
     def _wider_hints(self, rows: Array) -> Array:
         """Parameters and covariates, and what a location might be made of them."""
@@ -231,8 +238,8 @@ def _falls_short(patch: Patch, search: _Search) -> Array:
     error = patch.integral.error
     if search is _SWEEP:
         # A kink can fool the error estimate, but then leaves the mass visibly off.
-        return ~((error.max(axis=1) < ERROR_TOLERANCE) & (np.abs(patch.mass - 1) < 1e-10))
-    return patch.mass < 1 - _MISSING - np.minimum(30 * error[:, 0], MASS_TOLERANCE / 2)
+        return ~((error.max(axis=1) < ERROR_TOLERANCE) & (np.abs(patch.mass - 1) < 2e-11))
+    return np.abs(patch.mass - 1) > _MISSING + np.minimum(30 * error[:, 0], MASS_TOLERANCE / 2)
 
 
 def _check_values(patch: Patch) -> None:

@@ -22,7 +22,7 @@ Integrands = Callable[[Array, Array], tuple[Array, Array]]
 _NOISE_BUDGET = 30_000  # panels, up to which a function's rounding errors are averaged out
 _MOST_PANELS = 60_000  # and 300 more for each density
 _BULK = [-3.0, -2.2, -1.7, -1.2, -0.65, 0.0, 0.65, 1.2, 1.7, 2.2, 3.0]
-_SWEPT = 1.4  # the length of each of a sweep's six panels
+_SWEPT = 1.5  # the length of each of a sweep's six panels
 _BLOCK = 800  # panels sampled at a time, to stay in the cache
 
 
@@ -127,7 +127,8 @@ def integrate(
 def sweep(line: Line, squared: bool) -> Integral:
     """A trapezoid rule in ``t``, which is all that a smooth density with light tails needs.
 
-    The error is the difference from the rule with half the nodes, or else infinite.
+    Halving the step about squares the error, so a thirtieth of the difference from the rule with
+    half the nodes bounds it. It is infinite where a tail is cut short.
     """
     rows, starts = len(line.chart.center), np.arange(-3, 3) * _SWEPT
     row, start = np.repeat(np.arange(rows), len(starts)), np.tile(starts, rows)
@@ -139,8 +140,8 @@ def sweep(line: Line, squared: bool) -> Integral:
     difference = np.abs((-1.0) ** np.arange(terms.shape[1]) @ terms)
     terms = np.abs(terms, out=terms)
     size = np.ones(terms.shape[1]) @ terms + 1e-300
-    error = difference / panel.yardstick(size, squared)
-    error[terms[:, 0] + terms[:, -1] > 1e-11 * size] = np.inf
+    error = difference / 30 / panel.yardstick(size, squared)
+    error[terms[:, 0] + terms[:, -1] > 1e-10 * size] = np.inf
     panels = Panels(row, start, start + _SWEPT, density, density / NODES, values)
     return Integral(
         panels, size[:, 0] / NODES, error, unknown.reshape(rows, -1).sum(axis=1) / NODES

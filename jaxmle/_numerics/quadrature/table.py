@@ -57,7 +57,9 @@ def tabulate(line: Line, panels: Panels, faintest: float = 1e-13) -> tuple[Array
     mass = np.maximum(panels.masses.sum(axis=1), 0.0)
     before, after = (side + min(_PAD, faintest) for side in _either_side(panels.row, mass))
     pieces = _Pieces(*panels[:4], before, after).take(mass > faintest / 1e4)
-    found = []
+    # A density with no mass to speak of gets a cell all the same, so that every search ends.
+    empty = np.setdiff1d(np.arange(len(line.chart.center)), pieces.row)
+    found = [(empty, np.zeros(len(empty)), np.zeros((len(empty), len(_FITTED) + 1)))]
     while len(pieces.row):
         if line.discrete:
             short = pieces.stop - pieces.start <= NODES
@@ -142,9 +144,10 @@ def _running_totals(line: Line, pieces: _Pieces) -> tuple[Array, Array]:
     nodes = np.pad(rules.nodes, ((0, 0), (0, 1)), constant_values=1.0)
     running = legendre.legvander(2 * nodes - 1, NODES) @ rules.primitive
     running[:, 0] = 0.0
-    if len(running) == 1:
-        return nodes.T, running[0] @ pieces.density.T
-    return nodes[which].T, np.einsum("pij,pj->ip", running[which], pieces.density)
+    if line.discrete:
+        nodes, running = nodes[which], running[which]
+    # One small product for each piece, as a large one would wake BLAS's threads.
+    return nodes.T, np.ascontiguousarray((running @ pieces.density[..., None])[..., 0].T)
 
 
 def _fit(line: Line, pieces: _Pieces, faintest: float) -> tuple[Array, Array, Array]:

@@ -1,0 +1,234 @@
+"""Try each remedy in turn, until the point is a regular maximum or its trouble has a name."""
+
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxmle._estimation.climb import Summit
+from jaxmle._estimation.diagnosis import kinks
+from jaxmle._estimation.diagnosis.survey import FAR, Survey, survey
+from jaxmle._estimation.diagnosis.terrain import Spot, Terrain
+from jaxmle._estimation.diagnosis.unbounded import unbounded
+from jaxmle._estimation.estimate import Estimate, Finding, Status
+from jaxmle._estimation.plan import Plan
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._numerics.arrays import Array, irregular_signs
+from jaxmle._numerics.trust_region import WORST_INFLATION
+
+_STATUS_BY_PRIORITY = {
+    Finding.UNBOUNDED: Status.DIVERGED,
+    Finding.RUNS: Status.DIVERGED,
+    Finding.NO_DERIVATIVE: Status.STALLED,
+    Finding.UNSETTLED: Status.STALLED,
+    Finding.FLAT: Status.UNIDENTIFIED,
+    Finding.KINK: Status.NONREGULAR,
+    Finding.PLATEAU: Status.NONREGULAR,
+    Finding.EDGE: Status.BOUNDARY,
+}
+
+
+def review(likelihood: Likelihood, sample: Sample, plan: Plan, summit: Summit) -> Estimate:
+    """The estimate and its status, given where Newton's method stopped under ``plan``."""
+    with np.errstate(all="ignore"):
+        inquiry = _Inquiry(Terrain(likelihood, sample, plan), summit)
+        inquiry.run()
+        return inquiry.estimate()
+
+
+class _Inquiry:
+    """The best point so far, and what is known of it. A remedy returns whether it had news."""
+
+    def __init__(self, terrain: Terrain, summit: Summit):
+        self.terrain = terrain
+        self.steps = int(summit.steps)
+        self.known = Survey.blank(len(summit.u))
+        self.spot = Spot(terrain, summit, terrain.plan.free)
+        self.settled = bool(summit.regular)
+        self._tries_left = {"restart": 1, "nudge": 2, "rebase": 4, "kinks": 4}
+
+    def run(self) -> None:
+        remedies = (
+            self._recentre,
+            self._see_unbounded,
+            self._differentiate_thoroughly,
+            self._restart,
+            self._rebase,
+            self._survey,
+            self._nudge,
+            self._search_kinks,
+        )
+        for _ in range(40 + 2 * len(self.spot.u)):
+            if self.settled or self._status() == Status.DIVERGED:
+                return
+            spent = self.steps >= self.terrain.plan.max_steps
+            if spent or not np.isfinite(self.spot.value) or not any(fix() for fix in remedies):
+                break
+        self._give_up()
+
+    def _recentre(self) -> bool:
+        """Let the largest entry of each simplex be its reference."""
+        plan, spot = self.terrain.plan, self.spot
+        if plan.chart.lift is not None or self.known.pins.any():
+            return False
+        free = self.terrain.likelihood.layout.free(spot.summit.theta, plan.chart.held)
+        if (free == spot.free).all() or not self._may("recentre"):
+            return False
+        self.terrain.plan = plan._replace(free=free)
+        return self._move_to(spot.u)
+
+    def _see_unbounded(self) -> bool:
+        concerned = unbounded(self.spot)
+        self.known.findings[concerned] = Finding.UNBOUNDED
+        self.known.drift[concerned] = np.sign(self.spot.u - self.terrain.plan.start)[concerned]
+        return concerned.any()
+
+    def _differentiate_thoroughly(self) -> bool:
+        likelihood = self.terrain.likelihood
+        if self.spot.stationary or not self.spot.summit.spoiled or likelihood.thorough is likelihood:
+            return False
+        self.terrain.likelihood = likelihood.thorough
+        return self._move_to(self.spot.u)
+
+    def _restart(self) -> bool:
+        """An unscaled search takes another path, and often misses the trap that this one met."""
+        plan, spot = self.terrain.plan, self.spot
+        if not self._may("restart"):
+            return False
+        other = self.terrain.climb(plan.start, plan.free, self._budget(), scaled=False)
+        higher = other.value > spot.value + 1e-6
+        if not (higher and (other.regular or not spot.stationary)):
+            return False
+        self.steps += int(other.steps)
+        return self._move_to(other.u)
+
+    def _rebase(self) -> bool:
+        """Rounding hides small eigenvalues, unless derivatives are taken along their own axes."""
+        spot = self.spot
+        values, axes = spot.spectrum
+        ill = len(values) and abs(values).min() * WORST_INFLATION < len(values)
+        if not ill or (spot.bent != spot.free).any() or not self._may("rebase"):
+            return False
+        weakest = axes[:, abs(values).argmin()]
+        if min(spot.drop(1e10 * weakest), spot.drop(-1e10 * weakest)) < 1e-2:
+            return False  # truly flat, at least one way
+        u, basis = spot.u, np.zeros((len(spot.u),) * 2)
+        basis[:, spot.free] = spot.root
+        for _ in range(3):
+            chart = self.terrain.chart._replace(lift=Partial(_in_basis, self.terrain.chart.lift, u, basis))
+            summit = self.terrain.climb(0 * u, spot.free, min(self._budget(), 200), chart=chart)
+            u, there = u + basis @ summit.u, Spot(self.terrain, summit, spot.free)
+            if summit.regular:
+                self.steps += int(summit.steps)
+                return self._adopt(summit._replace(u=u))
+            if (there.bent != spot.free).any():
+                break
+            basis[:, spot.free] = basis @ there.root
+        return summit.value > spot.value + 1e-3 and self._move_to(u)
+
+    def _survey(self) -> bool:
+        if not self.spot.stationary:
+            return False
+        found = survey(self.spot)
+        if found.better is not None:
+            return self._move_to(found.better)
+        if found.findings.any():
+            return self._pin(found)
+        self.settled = bool(np.isfinite(self.spot.summit.root).all())
+        return self.settled
+
+    def _nudge(self) -> bool:
+        """Derivatives can be wrong at one exact point, such as a special case for zero."""
+        spot = self.spot
+        move = 1e-3 * np.fmin(spot.width, spot.extent) * irregular_signs(len(spot.u))
+        if not self._may("nudge"):
+            return False
+        move = min(move, -move, key=spot.drop)
+        other = self.terrain.climb(spot.u + move, spot.free, self._budget())
+        if not other.value > spot.value - 1e-6 or not (other.regular or other.value > spot.value + 0.1):
+            return False
+        self.steps += int(other.steps)
+        return self._move_to(other.u)
+
+    def _search_kinks(self) -> bool:
+        before = self.spot
+        if not self._may("kinks"):
+            return False
+        u = kinks.search(before)
+        spot = Spot(self.terrain, self.terrain.climb(u, before.free, 0), before.free)
+        found = Survey.blank(len(u))
+        found.pins = kinks.kinked(spot)
+        if not found.pins.any():
+            return spot.value > before.value + 1e-6 and self._move_to(u)
+        self.spot = spot
+        found.findings[found.pins] = Finding.KINK
+        return self._see_unbounded() or self._pin(found)
+
+    def _pin(self, found: Survey) -> bool:
+        """Record the findings, hold their coordinates, and maximise over the rest."""
+        known, spot = self.known, self.spot
+        known.findings = np.where(found.findings > 0, found.findings, known.findings)
+        known.drift = np.where(found.drift != 0, found.drift, known.drift)
+        known.pins = known.pins | found.pins
+        if self._status() != Status.DIVERGED:
+            self._climb(spot.u)
+            if self.spot.value > spot.value + 1e-4 + 100 * spot.noise:
+                return self._move_to(self.spot.u)
+        return True
+
+    def _move_to(self, u: np.ndarray) -> bool:
+        """Search on from a new point, where nothing found so far need hold."""
+        self.known = Survey.blank(len(u))
+        return self._climb(u)
+
+    def _climb(self, u: np.ndarray) -> bool:
+        summit = self.terrain.climb(u, self.terrain.plan.free & ~self.known.pins, self._budget())
+        self.steps += int(summit.steps)
+        return self._adopt(summit)
+
+    def _adopt(self, summit: Summit) -> bool:
+        self.spot = Spot(self.terrain, summit, self.terrain.plan.free & ~self.known.pins)
+        self.settled = bool(summit.regular) or not self.spot.free.any()
+        return True
+
+    def _may(self, remedy: str) -> bool:
+        self._tries_left[remedy] = self._tries_left.get(remedy, 5) - 1
+        return self._tries_left[remedy] >= 0
+
+    def _budget(self) -> int:
+        return max(0, int(self.terrain.plan.max_steps) - self.steps)
+
+    def _give_up(self) -> None:
+        spot = self.spot
+        if spot.broken.any() or not np.isfinite(spot.value):
+            concerned = spot.broken if spot.broken.any() else spot.free | True
+            self.known.findings[concerned] = Finding.NO_DERIVATIVE
+        else:
+            pull = abs(spot.summit.gradient) * spot.width
+            self.known.findings[spot.free & (pull >= pull.max() / 10)] = Finding.UNSETTLED
+
+    def _status(self) -> Status:
+        present = set(self.known.findings.tolist())
+        return next((s for f, s in _STATUS_BY_PRIORITY.items() if f in present), Status.CONVERGED)
+
+    def estimate(self) -> Estimate:
+        summit, known, status = self.spot.summit, self.known, self._status()
+        theta, drift, findings = summit.theta, np.zeros_like(summit.u), known.findings
+        if (on_edge := findings == Finding.EDGE).any():
+            theta = self.terrain.theta(np.where(on_edge, 2 * FAR * known.drift, summit.u))
+        if (known.drift * ~on_edge).any():
+            drift = self._on_declared_scale(known.drift * ~on_edge)
+        twins = self.terrain.likelihood.layout.twins
+        has_errors = status in (Status.CONVERGED, Status.BOUNDARY, Status.UNIDENTIFIED)
+        has_errors &= not np.isin(findings, (Finding.KINK, Finding.PLATEAU)).any()
+        root = summit.root if has_errors else np.full_like(summit.root, np.nan)
+        findings = np.maximum(findings, findings[twins])
+        steps = np.int64(self.steps)
+        return Estimate(theta, summit.u, root, summit.value, np.int64(status), steps, findings, drift)
+
+    def _on_declared_scale(self, move: np.ndarray) -> np.ndarray:
+        move = 1e-6 * move / abs(move / self.spot.extent).max()
+        return self.terrain.theta(self.spot.u + move) - self.terrain.theta(self.spot.u)
+
+
+def _in_basis(lift: Partial | None, origin: Array, basis: Array, v: Array) -> Array:
+    u = origin + basis @ v
+    return u if lift is None else lift(u)

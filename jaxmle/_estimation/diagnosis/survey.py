@@ -1,0 +1,108 @@
+"""At a stationary point, find the coordinates that run off, are flat, or have no curvature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmle._estimation.diagnosis.terrain import Spot
+from jaxmle._estimation.diagnosis.walk import Course, Walk
+from jaxmle._estimation.estimate import Finding
+
+FAR = 700.0
+"""A logarithm or logit this large is at the end of its range, and its exponential is finite."""
+
+
+@dataclass
+class Survey:
+    """Findings by search coordinate, or else a better point."""
+
+    findings: np.ndarray
+    drift: np.ndarray  # the move in search coordinates that shows each finding
+    pins: np.ndarray  # holding these coordinates leaves the rest to a regular search
+    better: np.ndarray | None = None
+
+    @classmethod
+    def blank(cls, size: int) -> "Survey":
+        return cls(np.zeros(size, int), np.zeros(size), np.zeros(size, bool))
+
+
+def survey(spot: Spot) -> Survey:
+    """Walk the profile of each coordinate along which the quadratic model fails."""
+    result = Survey.blank(len(spot.u))
+    suspects = np.array([free and not _is_quadratic(spot, i) for i, free in enumerate(spot.free)])
+    if _follow_ray(spot, suspects & spot.bent & ~spot.terrain.logarithmic, result):
+        return result
+    for i in np.flatnonzero(suspects):
+        if not result.findings[i] and result.better is None:
+            _follow_profile(spot, i, result)
+    if result.pins.any():
+        # A coordinate may look odd only because another is flat; the next survey will tell.
+        result.findings[result.findings == Finding.PLATEAU] = Finding.NONE
+    else:
+        result.pins = result.findings == Finding.PLATEAU
+    return result
+
+
+def _is_quadratic(spot: Spot, i: int) -> bool:
+    """Whether, at some distance, the log-likelihood falls both ways as the curvature says."""
+    if not spot.bent[i]:
+        return False
+    move = spot.following(i)
+    return any(
+        all(0.35 < spot.drop(side * length * move) / length**2 < 0.65 for side in (1, -1))
+        for length in (3e-2, 3e-3, 3e-4, 0.5)
+    )
+
+
+def _follow_ray(spot: Spot, suspects: np.ndarray, result: Survey) -> bool:
+    """Scale the suspects together. Under separation this runs off, though each may seem flat."""
+    outward, nothing = spot.u * suspects, np.zeros_like(suspects)
+    if not outward.any() or Walk(spot, outward, nothing, outward).run(1, 4, 1).course != Course.LEVEL:
+        return False
+    inward = Walk(spot, -outward, nothing, -outward).run(0.5, 1, 0)
+    result.better = inward.better
+    if inward.course == Course.TAIL:
+        pull = abs(outward) * spot.bend
+        result.findings[pull > 1e-6 * pull.max()] = Finding.RUNS
+        result.drift = outward
+    return inward.course in (Course.RISES, Course.TAIL)
+
+
+def _follow_profile(spot: Spot, i: int, result: Survey) -> None:
+    walks = {}
+    for side in (-1, 1) if spot.u[i] > 0 else (1, -1):
+        walks[side] = _walk_profile(spot, i, side)
+        if walks[side].course == Course.RISES:
+            result.better = walks[side].better
+            return
+    tails = [side for side, walk in walks.items() if walk.course == Course.TAIL]
+    level = max((walk.furthest_level for walk in walks.values()), key=lambda p: p.distance)
+    if len(tails) == 1:
+        limit = spot.terrain.theta(spot.u - tails[0] * 2 * FAR * spot.axis(i))
+        has_edge = spot.terrain.logarithmic[i] and np.isfinite(limit).all()
+        result.findings[i] = Finding.EDGE if has_edge else Finding.RUNS
+        result.drift[i], result.pins[i] = -tails[0], True
+    elif level.distance >= spot.spread[i] or Course.LEVEL in [w.course for w in walks.values()]:
+        _record_flat(spot, i, list(walks.values()), result)
+    else:
+        result.findings[i] = Finding.PLATEAU
+
+
+def _walk_profile(spot: Spot, i: int, side: int) -> Walk:
+    direction, others = side * spot.axis(i), spot.free & (spot.axis(i) == 0)
+    move = spot.following(i) if spot.bent[i] else spot.axis(i)
+    walk = Walk(spot, direction, others, side * move / move[i])
+    first = min(spot.spread[i], spot.extent[i])
+    if spot.terrain.logarithmic[i]:
+        return walk.run(first, max(abs(spot.u[i]) + 50, 64), 0.25)
+    return walk.run(first, 1e3 * max(spot.extent[i], spot.width[i]), 0)
+
+
+def _record_flat(spot: Spot, i: int, walks: list[Walk], result: Survey) -> None:
+    """Name ``i`` and every coordinate that had to move with it."""
+    moves = [walk.furthest_level.u - spot.u for walk in walks]
+    flat = (np.max(np.abs(moves), axis=0) * spot.bend > 0.01) | (spot.axis(i) > 0)
+    result.findings[flat & (result.findings != Finding.RUNS)] = Finding.FLAT
+    result.pins[i] = True
+    if flat.sum() > 1 and spot.bent[i]:
+        result.drift = np.where(flat, spot.following(i), result.drift)

@@ -1,0 +1,110 @@
+"""From a problem to an estimate: search, then review whatever is not plainly a maximum."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmle._estimation.climb import Curvature, Summit, approach, climb
+from jaxmle._estimation.diagnosis import review
+from jaxmle._estimation.estimate import Estimate, Finding, Status
+from jaxmle._estimation.plan import Plan
+from jaxmle._estimation.problem import Problem
+from jaxmle._likelihood import derivatives
+from jaxmle._likelihood.impossible import impossible_start
+from jaxmle._likelihood.law import Law
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._numerics.arrays import Array, namespace
+
+
+def maximise(problem: Problem) -> Estimate:
+    """The diagnosed maximum of a problem with concrete data. An impossible start is refused."""
+    if forms_no_matrix(problem):
+        estimate = derivatives.soundly(problem.spec.likelihood, search_without_matrix, problem)
+    else:
+        estimate = conclude(problem, search(problem.spec.likelihood, problem))
+    if not np.isfinite(estimate.loglik) and estimate.steps == 0:
+        raise impossible_start(problem.spec, estimate.theta, problem.data.sample)
+    return estimate
+
+
+def search(likelihood: Likelihood, problem: Problem) -> Summit:
+    """The first look, which can be traced and batched.
+
+    Every method ends with Newton's, which gives the last digits, the observed information and
+    the check of the maximum.
+    """
+    sample, plan, method = problem.data.sample, problem.plan, problem.options.method
+    if method == "newton":
+        return likelihood.program(climb)(sample, plan)
+    u, steps = likelihood.program(approach, _curvature(problem))(sample, plan)
+    rest = plan._replace(start=u, max_steps=plan.max_steps - steps)
+    summit = likelihood.program(climb)(sample, rest)
+    return summit._replace(steps=summit.steps + steps)
+
+
+def conclude(problem: Problem, summit: Summit) -> Estimate:
+    """The estimate for one concrete first look, after a review if it left any doubt."""
+    if summit.regular or not np.isfinite(summit.value):
+        return unreviewed(summit, problem.plan)
+    return review(problem.spec.likelihood, problem.data.sample, problem.plan, summit)
+
+
+def unreviewed(summit: Summit, plan: Plan) -> Estimate:
+    """What a first look alone can claim. It can be traced, and takes batches."""
+    xp, size = namespace(summit.u), summit.u.shape
+    findings, drift = xp.zeros(size, int), xp.zeros(size)
+    if summit.regular is np.True_:
+        status, root = np.int64(Status.CONVERGED), summit.root
+    else:
+        stalled = (summit.steps >= plan.max_steps) | ~xp.isfinite(summit.value)
+        status = xp.where(stalled, int(Status.STALLED), int(Status.UNVERIFIED))
+        status = xp.where(summit.regular, int(Status.CONVERGED), status)
+        root = xp.where(summit.regular[..., None, None], summit.root, np.nan)
+    return Estimate(summit.theta, summit.u, root, summit.value, status, summit.steps, findings, drift)
+
+
+def forms_no_matrix(problem: Problem) -> bool:
+    return problem.options.method == "lbfgs" and problem.options.covariance is None
+
+
+def search_without_matrix(likelihood: Likelihood, problem: Problem) -> Estimate:
+    """L-BFGS alone. With no curvature, nothing can be checked but the gradient."""
+    sample, plan = problem.data.sample, problem.plan
+    u, steps = approach(likelihood, None, sample, plan)
+    to_theta = partial(plan.chart.theta, likelihood.layout)
+    value, score = derivatives.value_and_score(likelihood, sample, to_theta, u)
+    broken = plan.free & ~jnp.isfinite(score)
+    stalled = (steps >= plan.max_steps) | broken.any() | ~jnp.isfinite(value)
+    status = jnp.where(stalled, int(Status.STALLED), int(Status.UNVERIFIED))
+    findings = jnp.where(broken, int(Finding.NO_DERIVATIVE), 0)
+    steps = jnp.where(jnp.isfinite(value), steps, 0)
+    drift = jnp.where(broken, jnp.nan, 0)
+    return Estimate(to_theta(u), u, jnp.zeros((len(u), 0)), value, status, steps, findings, drift)
+
+
+def _curvature(problem: Problem) -> Curvature | None:
+    curvatures = {"fisher": _Expected(problem.spec.law), "bhhh": derivatives.outer_product}
+    return curvatures.get(problem.options.method)
+
+
+@dataclass(frozen=True)
+class _Expected:
+    """The expected information, as a curvature. Its error changes the path, never the maximum."""
+
+    law: Law
+
+    def __call__(
+        self, likelihood: Likelihood, sample: Sample, to_theta: derivatives.ToTheta, u: Array
+    ) -> Array:
+        information, _ = self.law.traced_information(to_theta(u), *covariates(likelihood, sample))
+        jacobian = jax.jacfwd(to_theta)(u)
+        return jacobian.T @ information @ jacobian
+
+
+def covariates(likelihood: Likelihood, sample: Sample) -> Sample:
+    """The sample without its response, as expectations take it."""
+    response = likelihood.density.response
+    return sample._replace(columns={n: v for n, v in sample.columns.items() if n != response})

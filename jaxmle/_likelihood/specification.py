@@ -1,0 +1,66 @@
+"""Everything that the user declared, assembled: the model as the inner layers know it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from jaxmle._likelihood.density import Density
+from jaxmle._likelihood.law import law_of
+from jaxmle._likelihood.likelihood import Dependent, Independent, Likelihood
+from jaxmle._spec.binding import Signature
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.layout import Layout
+from jaxmle._spec.schema import Schema
+
+MAX_MATRIX = 10_000
+"""The most entries for which a K × K matrix is formed. A fit holds about twenty of them."""
+
+
+@jax.tree_util.register_static
+class Specification:
+    """A model's parts. It is equal only to itself, and its compiled programs live as long."""
+
+    def __init__(
+        self,
+        logpdf: Callable[..., Any],
+        params: Mapping[str, Any],
+        support: Any = None,
+        sampler: Callable[..., Any] | None = None,
+        columns: Mapping[str, Any] | None = None,
+        dependent: bool = False,
+    ):
+        require_float64()
+        self._declared = (logpdf, params, support, sampler, columns, dependent)
+        signature = Signature(logpdf, skip=1, role="logpdf")
+        self.name = getattr(getattr(logpdf, "func", logpdf), "__name__", "logpdf")
+        self.layout = Layout(params)
+        self.schema = Schema(signature, self.layout.names, columns)
+        self.density = Density(signature, self.layout, dependent=dependent)
+        self.likelihood: Likelihood = (Dependent if dependent else Independent)(self.density)
+        self.law = law_of(self.density, support, sampler)
+        self.draws_columns = sampler is not None
+        self.schema.check_renames(self.law.reads)
+        wanted = (n for n in self.law.reads if n in self.law.required or n in (columns or ()))
+        self.law_only = tuple(name for name in wanted if name not in self.schema.names)
+        """Columns that the support or the sampler reads, and the log-density does not."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Specification, self._declared
+
+    def require_room_for_matrix(self, way_out: str) -> None:
+        """Refuse a K × K matrix that would not fit in memory."""
+        if (size := self.layout.size) > MAX_MATRIX:
+            raise InputError(
+                f"A {size:,} × {size:,} matrix would take {8 * size**2 / 1e9:,.0f} GB, and several "
+                f"are needed; the limit is {MAX_MATRIX:,} parameters. {way_out}"
+            )
+
+
+def require_float64() -> None:
+    """Refuse to work in float32, where standard errors can be wrong with no sign of it."""
+    if not jax.config.jax_enable_x64:
+        raise InputError(
+            "jaxmle needs float64, but JAX's jax_enable_x64 is off. In float32, standard errors "
+            "can be wrong with no sign of it. Unset JAX_ENABLE_X64, or set it to 1."
+        )

@@ -1,0 +1,80 @@
+"""Compile programs quickly, and move their results to the host in one piece."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from jaxmle._numerics.arrays import Array
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
+
+# JAX 0.10 still has its older CPU code generator, which compiles these programs twice as fast.
+_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def under_transform() -> bool:
+    """Whether this call is inside ``jit``, ``vmap``, ``grad`` or the like."""
+    return get_opaque_trace_state() != _NO_TRACE
+
+
+class Program:
+    """``jax.jit(fn)``, whose results are NumPy arrays unless it is called under a transform.
+
+    Each array that leaves a compiled program costs microseconds, as much as a small fit's
+    arithmetic, so all the small ones travel as one vector.
+    """
+
+    def __init__(self, fn: Callable[..., Any]):
+        self._nested = jax.jit(fn)
+        self._packed = jax.jit(lambda *args: _pack(fn(*args)), compiler_options=_OPTIONS)
+
+    def __call__(self, *args: Any) -> Any:
+        if under_transform():
+            return self._nested(*args)
+        vector, large, unpacker = self._packed(*args)
+        return unpacker.unpack(np.asarray(vector), large)
+
+
+@jax.tree_util.register_static
+class _Unpacker:
+    """Knows where each leaf of a result lies. It is made once for each compilation."""
+
+    def __init__(self, structure: Any, leaves: list[Array]):
+        self._structure = structure
+        self._places: list[tuple[Any, Any, Any]] = []
+        offset = 0
+        for leaf in leaves:
+            size = math.prod(leaf.shape) if _is_small(leaf) else 0
+            place = slice(offset, offset + size) if leaf.ndim else offset
+            shape = leaf.shape if leaf.ndim > 1 else None
+            kind = None if leaf.dtype == np.float64 else leaf.dtype.type
+            self._places.append((place if _is_small(leaf) else None, shape, kind))
+            offset += size
+
+    def unpack(self, vector: np.ndarray, large: list[Array]) -> Any:
+        leaves = []
+        for place, shape, kind in self._places:
+            if place is None:
+                leaves.append(np.asarray(large.pop(0)))
+                continue
+            leaf = vector[place] if shape is None else vector[place].reshape(shape)
+            leaves.append(leaf if kind is None else kind(leaf))
+        return self._structure.unflatten(leaves)
+
+
+def _is_small(leaf: Array) -> bool:
+    return leaf.size <= 1024
+
+
+def _pack(result: Any) -> tuple[Array, list[Array], _Unpacker]:
+    leaves, structure = jax.tree.flatten(result)
+    leaves = [jnp.asarray(leaf) for leaf in leaves]
+    small = [leaf.astype(float).ravel() for leaf in leaves if _is_small(leaf)]
+    large = [leaf for leaf in leaves if not _is_small(leaf)]
+    return jnp.concatenate(small or [jnp.zeros(0)]), large, _Unpacker(structure, leaves)

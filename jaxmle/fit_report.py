@@ -1,0 +1,4 @@
+"""To be written."""
+summary = None
+to_frame = None
+plot = None

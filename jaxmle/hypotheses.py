@@ -1,0 +1,4 @@
+"""To be written."""
+lr_test = None
+wald_test = None
+score_test = None

@@ -1,0 +1,5 @@
+"""To be written."""
+confint = None
+derive = None
+profile = None
+region = None

@@ -1,0 +1,2 @@
+"""To be written."""
+fit_many = None

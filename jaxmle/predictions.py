@@ -1,0 +1,3 @@
+"""To be written."""
+predict = None
+residuals = None

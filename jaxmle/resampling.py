@@ -1,0 +1,3 @@
+"""To be written."""
+bootstrap = None
+information_matrix_test = None

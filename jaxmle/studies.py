@@ -1,0 +1,4 @@
+"""To be written."""
+simulate = None
+sampling_distribution = None
+power = None

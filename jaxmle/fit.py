@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from jaxmle import fit_report, intervals, predictions, resampling
+from jaxmle._display.report import Displayed
 from jaxmle._estimation import covariance
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.message import describe
 from jaxmle._estimation.problem import COVARIANCES, Solution, choose
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._spec.errors import FitError, FitWarning, InputError
-from jaxmle.report import Displayed
 
 ON_FAILURE = ("warn", "raise", "ignore")
 
@@ -128,7 +128,9 @@ class Fit(Displayed):
         estimate = jax.device_get(self._solution.estimate)
         messages = np.empty(np.shape(estimate.status), object)
         for at in np.ndindex(messages.shape):
-            messages[at] = describe(type(estimate)(*(np.asarray(x)[at] for x in estimate)), self.labels)
+            messages[at] = describe(
+                type(estimate)(*(np.asarray(x)[at] for x in estimate)), self.labels
+            )
         return messages[()]
 
     @property

@@ -1,4 +1,5 @@
 """To be written."""
+
 summary = None
 to_frame = None
 plot = None

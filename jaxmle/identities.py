@@ -1,2 +1,3 @@
 """To be written."""
+
 check_identities = None

@@ -1,4 +1,5 @@
 """To be written."""
+
 confint = None
 derive = None
 profile = None

@@ -1,2 +1,3 @@
 """To be written."""
+
 fit_many = None

@@ -114,8 +114,13 @@ class Model:
         >>> print(model.expected_information({"loc": 0.0, "scale": 2.0}, n=8).diagonal().round(8))
         [2. 4.]
         """
-        theta, (columns, rows) = self._spec.layout.flatten(params), read_covariates(self._spec, n, data)
-        return evaluation.expected_information(self._spec, theta, columns, rows, draws=draws, seed=seed)
+        theta, (columns, rows) = (
+            self._spec.layout.flatten(params),
+            read_covariates(self._spec, n, data),
+        )
+        return evaluation.expected_information(
+            self._spec, theta, columns, rows, draws=draws, seed=seed
+        )
 
     def fit(
         self,

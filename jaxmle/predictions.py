@@ -1,3 +1,4 @@
 """To be written."""
+
 predict = None
 residuals = None

@@ -1,2 +1,3 @@
 """To be written."""
+
 show_progress = None

@@ -1,3 +1,4 @@
 """To be written."""
+
 bootstrap = None
 information_matrix_test = None

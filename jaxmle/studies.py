@@ -1,4 +1,5 @@
 """To be written."""
+
 simulate = None
 sampling_distribution = None
 power = None

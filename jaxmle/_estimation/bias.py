@@ -1,2 +1,3 @@
 """To be written."""
+
 correct = None

@@ -41,7 +41,9 @@ def with_kind(problem: Problem, kind: str, df: Any, lags: Any) -> Options:
     if lags is not None and kind != "hac":
         raise InputError(f'lags= is for the "hac" covariance, not for {kind!r}.')
     lags = None if lags is None else whole_number(lags, "lags", 0)
-    return replace(problem.options, covariance=kind, df=None if df is None else float(df), lags=lags)
+    return replace(
+        problem.options, covariance=kind, df=None if df is None else float(df), lags=lags
+    )
 
 
 def lags_of(problem: Problem) -> int:
@@ -86,7 +88,9 @@ def _invert(_: Likelihood, matrix: Array, root: Array) -> Array:
     matrix = restrict(matrix, root.any(0))
     factor = whitener(matrix)
     inverse = factor @ factor.T
-    return jnp.where((jnp.diag(inverse) * jnp.diag(matrix)).max() < WORST_INFLATION, inverse, jnp.nan)
+    return jnp.where(
+        (jnp.diag(inverse) * jnp.diag(matrix)).max() < WORST_INFLATION, inverse, jnp.nan
+    )
 
 
 def _score_variance(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Array:

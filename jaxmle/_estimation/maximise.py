@@ -63,7 +63,9 @@ def unreviewed(summit: Summit, plan: Plan) -> Estimate:
         status = xp.where(stalled, int(Status.STALLED), int(Status.UNVERIFIED))
         status = xp.where(summit.regular, int(Status.CONVERGED), status)
         root = xp.where(summit.regular[..., None, None], summit.root, np.nan)
-    return Estimate(summit.theta, summit.u, root, summit.value, status, summit.steps, findings, drift)
+    return Estimate(
+        summit.theta, summit.u, root, summit.value, status, summit.steps, findings, drift
+    )
 
 
 def forms_no_matrix(problem: Problem) -> bool:

@@ -31,7 +31,9 @@ def best_of(problem: Problem, starts: Any) -> tuple[Estimate, Estimate]:
             "starts= compares diagnosed fits, so it works neither under jit, vmap or grad nor "
             "with covariance=None. Map fit over init= instead."
         )
-    plans = _listed(problem, starts) if isinstance(starts, list | tuple) else _random(problem, starts)
+    plans = (
+        _listed(problem, starts) if isinstance(starts, list | tuple) else _random(problem, starts)
+    )
     summits = problem.spec.likelihood.program(_search_each)(problem, _stack(plans))
     estimates = [
         conclude(problem._replace(plan=plan), jax.tree.map(lambda x, i=i: x[i], summits))

@@ -111,7 +111,9 @@ def read_covariates(spec: Specification, n: Any, data: Any) -> tuple[Columns, in
         if needed:
             raise InputError(f"This model reads the columns {list(needed)}, so it needs data=.")
         return {}, n
-    optional = [name for name in (*spec.schema.covariates, *spec.law_only) if spec.schema.has(data, name)]
+    optional = [
+        name for name in (*spec.schema.covariates, *spec.law_only) if spec.schema.has(data, name)
+    ]
     columns, _ = spec.schema.read(data, dict.fromkeys((*needed, *optional)))
     rows = len(next(iter(columns.values()))) if columns else tables.count_rows(data)
     if n is not None and n != rows:

@@ -15,7 +15,9 @@ from jaxmle._numerics.trust_region import Local
 ToTheta = Callable[[Array], Array]
 
 
-def expansion(likelihood: Likelihood, sample: Sample, to_theta: ToTheta) -> Callable[[Array], Local]:
+def expansion(
+    likelihood: Likelihood, sample: Sample, to_theta: ToTheta
+) -> Callable[[Array], Local]:
     """The function from coordinates to the log-likelihood, score and observed information."""
 
     def over(part: Sample, u: Array) -> Local:

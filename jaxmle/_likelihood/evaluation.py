@@ -18,7 +18,9 @@ _NO_MATRIX = "Use the score, or Hessian-vector products of model.loglik."
 
 def loglik(spec: Specification, theta: Array, data: Dataset, per_row: bool) -> Array:
     """The log-likelihood, or each row's weighted share of it."""
-    result = _evaluate(spec, Likelihood.weighted_terms if per_row else Likelihood.total, theta, data)
+    result = _evaluate(
+        spec, Likelihood.weighted_terms if per_row else Likelihood.total, theta, data
+    )
     return result[: data.rows] if per_row else result
 
 

@@ -41,7 +41,9 @@ def impossible_start(spec: Specification, theta: Array, sample: Sample) -> Input
     refuse_bad_indices(spec, theta, sample)
     terms = spec.likelihood.program(Likelihood.terms)(theta, sample)
     bad = ~np.isfinite(terms) & (spec.likelihood.weights(sample) > 0)
-    start = ", ".join(f"{n} = {v:.6g}" for n, v in zip(spec.layout.labels[:12], theta, strict=False))
+    start = ", ".join(
+        f"{n} = {v:.6g}" for n, v in zip(spec.layout.labels[:12], theta, strict=False)
+    )
     response = spec.schema.source(spec.schema.response)
     if len(terms) != len(sample.weights) or not bad.any():
         where = f"for {response!r}"

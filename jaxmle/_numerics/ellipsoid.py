@@ -18,7 +18,9 @@ class _State(NamedTuple):
     done: Array
 
 
-def shrink(cut: Callable[[Array, Array], tuple[Array, Array]], start: Array, widths: Array) -> Array:
+def shrink(
+    cut: Callable[[Array, Array], tuple[Array, Array]], start: Array, widths: Array
+) -> Array:
     """The best point found in and about the ellipsoid with half-axes ``widths`` around ``start``.
 
     ``cut(point, best)`` gives the value at ``point`` and a direction in which the maximum lies:

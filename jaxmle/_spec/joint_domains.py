@@ -172,7 +172,9 @@ class Correlation(Covariance):
 
     def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
         diagonal = np.eye(len(value), dtype=bool)
-        if (abs(value[diagonal & given] - 1) > _TYPING_ERROR).any() or abs(value[given]).max() > 1 + _TYPING_ERROR:
+        if (abs(value[diagonal & given] - 1) > _TYPING_ERROR).any() or abs(
+            value[given]
+        ).max() > 1 + _TYPING_ERROR:
             return "1 on its diagonal, and between -1 and 1 elsewhere"
         return super().fault(value, given | diagonal, inside=inside)
 

@@ -59,7 +59,9 @@ class Schema:
         columns = {name: self.convert(name, source) for name, source in sources.items()}
         if self.response in columns and columns[self.response].shape[1:] == (1,):
             columns[self.response] = columns[self.response][:, 0]
-        given = {role: by_name_or_value(data, w, role) for role, w in weights.items() if w is not None}
+        given = {
+            role: by_name_or_value(data, w, role) for role, w in weights.items() if w is not None
+        }
         weights = {role: check_weights(column, role) for role, column in given.items()}
         if len(sources) + len(given) > 1:
             tables.refuse_misalignment(sources | given)

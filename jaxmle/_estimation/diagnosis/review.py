@@ -83,7 +83,11 @@ class _Inquiry:
 
     def _differentiate_thoroughly(self) -> bool:
         likelihood = self.terrain.likelihood
-        if self.spot.stationary or not self.spot.summit.spoiled or likelihood.thorough is likelihood:
+        if (
+            self.spot.stationary
+            or not self.spot.summit.spoiled
+            or likelihood.thorough is likelihood
+        ):
             return False
         self.terrain.likelihood = likelihood.thorough
         return self._move_to(self.spot.u)
@@ -113,7 +117,9 @@ class _Inquiry:
         u, basis = spot.u, np.zeros((len(spot.u),) * 2)
         basis[:, spot.free] = spot.root
         for _ in range(3):
-            chart = self.terrain.chart._replace(lift=Partial(_in_basis, self.terrain.chart.lift, u, basis))
+            chart = self.terrain.chart._replace(
+                lift=Partial(_in_basis, self.terrain.chart.lift, u, basis)
+            )
             summit = self.terrain.climb(0 * u, spot.free, min(self._budget(), 200), chart=chart)
             u, there = u + basis @ summit.u, Spot(self.terrain, summit, spot.free)
             if summit.regular:
@@ -143,7 +149,9 @@ class _Inquiry:
             return False
         move = min(move, -move, key=spot.drop)
         other = self.terrain.climb(spot.u + move, spot.free, self._budget())
-        if not other.value > spot.value - 1e-6 or not (other.regular or other.value > spot.value + 0.1):
+        if not other.value > spot.value - 1e-6 or not (
+            other.regular or other.value > spot.value + 0.1
+        ):
             return False
         self.steps += int(other.steps)
         return self._move_to(other.u)
@@ -222,7 +230,9 @@ class _Inquiry:
         root = summit.root if has_errors else np.full_like(summit.root, np.nan)
         findings = np.maximum(findings, findings[twins])
         steps = np.int64(self.steps)
-        return Estimate(theta, summit.u, root, summit.value, np.int64(status), steps, findings, drift)
+        return Estimate(
+            theta, summit.u, root, summit.value, np.int64(status), steps, findings, drift
+        )
 
     def _on_declared_scale(self, move: np.ndarray) -> np.ndarray:
         move = 1e-6 * move / abs(move / self.spot.extent).max()

@@ -57,7 +57,10 @@ def _is_quadratic(spot: Spot, i: int) -> bool:
 def _follow_ray(spot: Spot, suspects: np.ndarray, result: Survey) -> bool:
     """Scale the suspects together. Under separation this runs off, though each may seem flat."""
     outward, nothing = spot.u * suspects, np.zeros_like(suspects)
-    if not outward.any() or Walk(spot, outward, nothing, outward).run(1, 4, 1).course != Course.LEVEL:
+    if (
+        not outward.any()
+        or Walk(spot, outward, nothing, outward).run(1, 4, 1).course != Course.LEVEL
+    ):
         return False
     inward = Walk(spot, -outward, nothing, -outward).run(0.5, 1, 0)
     result.better = inward.better

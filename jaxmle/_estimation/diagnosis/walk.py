@@ -104,7 +104,9 @@ class Walk:
     def _is_real(self, there: Spot, change: float) -> bool:
         """Whether the change exceeds how much the values there disagree with the derivatives."""
         moving = self._direction != 0
-        length = 1e-3 * np.min(np.fmin(there.width, there.extent)[moving] / abs(self._direction[moving]))
+        length = 1e-3 * np.min(
+            np.fmin(there.width, there.extent)[moving] / abs(self._direction[moving])
+        )
         move, summit = length * self._direction, there.summit
         slope, bend = summit.gradient @ move, move @ summit.curvature @ move / 2
         errors = [abs(there.drop(side * move) + side * slope - bend) for side in (1, -1)]

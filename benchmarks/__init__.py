@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers, and validations too long for the tests."""

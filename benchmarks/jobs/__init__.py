@@ -1,0 +1,1 @@
+"""One module for each job. Its ``run(quick)`` yields races."""

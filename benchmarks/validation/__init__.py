@@ -1,0 +1,1 @@
+"""Long checks of correctness. Each module runs by itself."""

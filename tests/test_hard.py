@@ -5,9 +5,10 @@ import pytest
 
 import jaxmle as jm
 from tests.cases.build import model_of
+from tests.cases.guises import GUISES
 from tests.cases.hard import HARD
 
-CASES = HARD
+CASES = HARD + GUISES
 
 
 def fit_of(case):

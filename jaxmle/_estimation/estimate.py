@@ -42,6 +42,7 @@ class Finding(IntEnum):
     FLAT = 6  # moves along a flat direction
     UNSETTLED = 7  # the score is still not zero
     NO_DERIVATIVE = 8  # the score or the information is not finite
+    UNCORRECTED = 9  # the correction of its bias was refused
 
 
 class Estimate(NamedTuple):

@@ -30,6 +30,9 @@ _WORDS = {
     "distribution with jm.sampling_distribution or a parametric bootstrap.",
     Finding.EDGE: "The maximum is on the edge of the domain of {values}. Such an entry has no "
     "standard error, and the others hold it fixed. Use a profile interval, or the simpler model.",
+    Finding.UNCORRECTED: "The bias correction was refused, so there are no estimates: it leaves a "
+    "domain or does not settle, or the maximum is not regular. For the reason, fit these data "
+    "alone, outside jit and vmap.",
 }
 
 _WITHOUT_FINDINGS = {

@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 from jaxmle._numerics.arrays import Array, namespace
 from jaxmle._spec.layout import Layout
 
-MAX_STEPS = 5000
+MAX_STEPS = 30_000
 
 
 class Chart(NamedTuple):

@@ -1,6 +1,7 @@
 """Let one piece of array code serve both concrete NumPy values and JAX tracers."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,8 @@ import numpy as np
 
 Array: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
+
+State = TypeVar("State")
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -20,6 +23,18 @@ def is_traced(*trees: Any) -> bool:
 def namespace(*trees: Any) -> Any:
     """NumPy where the values are concrete, as it compiles nothing; otherwise jax.numpy."""
     return jnp if is_traced(*trees) else np
+
+
+def while_loop(
+    going: Callable[[State], Array], body: Callable[[State], State], state: State
+) -> State:
+    """JAX's loop for a traced state. For a concrete one, Python's, as silent about NaN."""
+    if is_traced(state):
+        return jax.lax.while_loop(going, body, state)
+    with np.errstate(all="ignore"):
+        while going(state):
+            state = body(state)
+    return state
 
 
 def irregular_signs(size: int) -> np.ndarray:

@@ -2,17 +2,20 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.arrays import Array, is_traced, namespace
 
 # Up to this size, a library call for each matrix of a batch costs more than the arithmetic.
 _SMALL = 16
 
 
 def whitener(matrix: Array) -> Array:
-    """``W`` with ``W @ W.T`` the inverse of ``matrix``; not finite unless it is positive definite."""
+    """``W`` with ``W @ W.T`` the inverse of ``matrix``; finite only if it is positive definite."""
     size = len(matrix)
+    if not is_traced(matrix):
+        return _concrete_whitener(matrix)
     if size > _SMALL:
         return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(size), lower=True).T
     row = jnp.arange(size)[:, None]
@@ -25,6 +28,13 @@ def whitener(matrix: Array) -> Array:
     return jax.lax.fori_loop(0, size, eliminate, both, unroll=size <= 4)[:, size:].T
 
 
+def _concrete_whitener(matrix: np.ndarray) -> np.ndarray:
+    from scipy.linalg import lapack  # slow to import, and small fits never need it
+
+    factor, failure = lapack.dpotrf(matrix)
+    return np.full(matrix.shape, np.nan) if failure else lapack.dtrtri(factor)[0]
+
+
 def restrict(matrix: Array, free: Array) -> Array:
     """The matrix with the rows and columns that are not ``free`` replaced by the identity's."""
-    return jnp.where(free[:, None] & free, matrix, jnp.eye(len(free)))
+    return namespace(matrix, free).where(free[:, None] & free, matrix, np.eye(len(free)))

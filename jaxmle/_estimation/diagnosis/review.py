@@ -3,7 +3,7 @@
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxmle._estimation.climb import Summit
+from jaxmle._estimation.climb import STEPS_A_RUN, Summit
 from jaxmle._estimation.diagnosis import kinks
 from jaxmle._estimation.diagnosis.survey import FAR, Survey, survey
 from jaxmle._estimation.diagnosis.terrain import Spot, Terrain
@@ -43,6 +43,7 @@ class _Inquiry:
         self.known = Survey.blank(len(summit.u))
         self.spot = Spot(terrain, summit, terrain.plan.free)
         self.settled = bool(summit.regular)
+        self._last_run = -np.inf
         self._tries_left = {"restart": 1, "nudge": 2, "rebase": 4, "kinks": 4}
 
     def run(self) -> None:
@@ -51,6 +52,7 @@ class _Inquiry:
             self._see_unbounded,
             self._differentiate_thoroughly,
             self._restart,
+            self._go_on,
             self._rebase,
             self._survey,
             self._nudge,
@@ -103,6 +105,13 @@ class _Inquiry:
             return False
         self.steps += int(other.steps)
         return self._move_to(other.u)
+
+    def _go_on(self) -> bool:
+        """A long bent valley can take many runs, for as long as each of them gains."""
+        if self.spot.summit.steps < STEPS_A_RUN or self.spot.value < self._last_run + 0.1:
+            return False
+        self._last_run = self.spot.value
+        return self._climb(self.spot.u)
 
     def _rebase(self) -> bool:
         """Rounding hides small eigenvalues, unless derivatives are taken along their own axes."""

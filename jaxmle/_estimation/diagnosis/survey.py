@@ -73,14 +73,19 @@ def _follow_ray(spot: Spot, suspects: np.ndarray, result: Survey) -> bool:
 
 def _follow_profile(spot: Spot, i: int, result: Survey) -> None:
     walks = {}
-    for side in (-1, 1) if spot.u[i] > 0 else (1, -1):
+    homeward = np.sign(spot.terrain.plan.start[i] - spot.u[i]) or (-1 if spot.u[i] > 0 else 1)
+    for side in (homeward, -homeward):
         walks[side] = _walk_profile(spot, i, side)
         if walks[side].course == Course.RISES:
             result.better = walks[side].better
             return
+        if walks[side].course == Course.TAIL:
+            break  # further out, the formula may hold nothing but rounding
+    if all(_is_parabola(spot, i, walk) for walk in walks.values()):
+        return
     tails = [side for side, walk in walks.items() if walk.course == Course.TAIL]
     level = max((walk.furthest_level for walk in walks.values()), key=lambda p: p.distance)
-    if len(tails) == 1:
+    if tails:
         limit = spot.terrain.theta(spot.u - tails[0] * 2 * FAR * spot.axis(i))
         has_edge = spot.terrain.logarithmic[i] and np.isfinite(limit).all()
         result.findings[i] = Finding.EDGE if has_edge else Finding.RUNS
@@ -89,6 +94,13 @@ def _follow_profile(spot: Spot, i: int, result: Survey) -> None:
         _record_flat(spot, i, list(walks.values()), result)
     else:
         result.findings[i] = Finding.PLATEAU
+
+
+def _is_parabola(spot: Spot, i: int, walk: Walk) -> bool:
+    """Whether the profile fell as the curvature says, which in a bent valley no line does."""
+    if walk.course != Course.FALLS or not spot.bent[i]:
+        return False
+    return 0.25 < walk.end.drop / (walk.end.distance / spot.following(i)[i]) ** 2 < 1
 
 
 def _walk_profile(spot: Spot, i: int, side: int) -> Walk:

@@ -107,7 +107,9 @@ class Spot:
     @cached_property
     def noise(self) -> float:
         """The rounding error of the log-likelihood here, from third differences of tiny moves."""
-        tiny = np.maximum(1e-7 * np.minimum(self.width, self.extent), 4 * np.spacing(abs(self.u)))
+        # Far out on an asymptote, a sum such as 1 + exp(u) changes only in rare jumps.
+        share = np.where(self.bent & (self.bend * self.extent < 0.1), 1e-3, 1e-7)
+        tiny = np.maximum(share * np.minimum(self.width, self.extent), 4 * np.spacing(abs(self.u)))
         move = tiny * self.free * irregular_signs(len(self.u))
         heights = [self.terrain.height(self.u + k * move) for k in range(1, 7)]
         errors = abs(np.diff(heights, 3)) / 3

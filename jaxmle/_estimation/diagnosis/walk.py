@@ -34,7 +34,7 @@ class Walk:
         self._heading = heading  # the best guess at how all coordinates move, per unit distance
         self._tie = 1e-7 + 10 * spot.noise
         self._fall = 1e-3 + 100 * spot.noise
-        self._last = self.furthest_level = _Point(0, spot.u, 0)
+        self._last = self.furthest_level = self.end = _Point(0, spot.u, 0)
         self.better: np.ndarray | None = None
         self.course = Course.LEVEL
 
@@ -44,7 +44,8 @@ class Walk:
         while True:
             point = self._visit(distance)
             if abs(point.drop) > self._fall or point.drop < -10 * self._tie:
-                self.course = self._classify(self._narrow(point, finest))
+                self.end = self._narrow(point, finest)
+                self.course = self._classify(self.end)
                 return self
             self._advance(point)
             if distance >= limit:

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.scipy import stats as js
 from scipy import special, stats
-from test_law_families import ONE, assert_information, gamma_case, law_for, make_law, run
 
 from jaxmle import InputError
 from jaxmle._likelihood.law import draws
 from jaxmle._numerics.quadrature import panel
 from jaxmle._spec.domains import interval, positive, real
 from jaxmle._spec.support import integers, mixed
+from tests.test_law_families import ONE, assert_information, gamma_case, law_for, make_law, run
 
 KEY = jax.random.key(3)
 X = np.linspace(-2, 3, 300).round(1)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxmle._likelihood.density import Density
-from jaxmle._likelihood.law.interface import Law
+from jaxmle._likelihood.law.interface import Law, WrongMass
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._likelihood.law.sampled import SampledLaw, SampledQuadratureLaw, Sampler
 
-__all__ = ["Law", "law_of"]
+__all__ = ["Law", "WrongMass", "law_of"]
 
 
 def law_of(density: Density, support: Any, sampler: Callable[..., Any] | None) -> Law:

@@ -9,9 +9,9 @@ import numpy as np
 from jaxmle._likelihood.law.survey import Patch, Survey
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.quadrature import table
-from jaxmle._numerics.quadrature.chart import Chart
 from jaxmle._numerics.quadrature.table import Table
 
+_FAINTEST = 1e-12
 _MOST_ROWS = 30_000
 _MOST_CELLS = 2_000_000  # 160 MB
 
@@ -22,6 +22,7 @@ class Tables(NamedTuple):
     atoms: Array  # (rows, A)
     thresholds: Array  # (rows, A), their cumulative probabilities
     range: Table | None
+    discrete: Array
 
 
 def build(survey: Survey) -> Tables | None:
@@ -29,23 +30,20 @@ def build(survey: Survey) -> Tables | None:
     if survey.size > _MOST_ROWS:
         return None
     atoms, thresholds = np.empty((2, survey.size, survey.kind.atoms))
-    charts, cells = np.empty((4, survey.size, 1)), []
+    cells: list[table.Cells] = []
     for patch in survey.patches():
         atoms[patch.rows] = patch.extent.atoms
         thresholds[patch.rows] = _thresholds(patch)
         if patch.line:
-            charts[:, patch.rows] = patch.line.chart
-            row, *rest = table.tabulate(patch.line, patch.integral.panels)
-            cells.append((patch.rows[row], *rest))
-        if sum(len(part[0]) for part in cells) > _MOST_CELLS:
+            for part in table.tabulate(patch.line, patch.integral.panels, _FAINTEST):
+                cells.append(part._replace(row=patch.rows[part.row]))
+        if sum(len(part.row) for part in cells) > _MOST_CELLS:
             return None
-    if not cells:
-        return Tables(atoms, thresholds, None)
-    joined = (np.concatenate(field) for field in zip(*cells, strict=True))
     return Tables(
         atoms,
         thresholds,
-        table.assemble(None if survey.kind.discrete else Chart(*charts), survey.size, *joined),
+        table.assemble(survey.size, cells) if cells else None,
+        survey.kind.discrete,
     )
 
 
@@ -56,6 +54,7 @@ def draw(tables: Tables, row: Array, key: Array) -> Array:
     if tables.range is not None:
         rest = u - thresholds[:, -1] if thresholds.size else u
         y = table.look_up(tables.range, row, jnp.log(jnp.abs(rest) / (1 - u)))
+        y = jnp.where(tables.discrete, jnp.floor(y), y)
     return pick_atom(u, tables.atoms[row], thresholds, y)
 
 

@@ -2,12 +2,13 @@
 
 ``columns`` holds the covariates, with rows on axis 0. It may be empty, and need not hold the
 response. ``f(theta, row)`` returns a pytree of arrays. Programs are compiled once for each ``f``,
-so pass the same function from call to call.
+so pass the same function from call to call, or a ``jax.tree_util.Partial`` of it and some arrays.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from jax.tree_util import Partial
 
 from jaxmle._likelihood.density import Density
@@ -17,6 +18,20 @@ from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
 
 RowFunction = Callable[[Array, Columns], Any]
+
+
+class WrongMass(InputError):
+    """The log-density does not integrate to 1 over the support."""
+
+
+def as_argument(f: RowFunction) -> Partial:
+    """``f`` in a form that passes into a compiled program."""
+    return f if isinstance(f, Partial) else Partial(f)
+
+
+def moved_by(axes: Array | None, theta: Array) -> Array:
+    """Which entries change along some axis."""
+    return np.ones(len(theta), bool) if axes is None else (axes != 0).any(axis=1)
 
 
 class Law:
@@ -34,12 +49,20 @@ class Law:
     def __init__(self, density: Density) -> None:
         self.density = density
 
-    def drawer(self, theta: Array, columns: Columns, n: int) -> Partial:
-        """``key -> drawn columns``, to pass into ``jit``. A draw that would be inexact is NaN."""
+    def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
+        """``key -> drawn columns``, to pass into ``jit``. A draw that would be inexact is NaN.
+
+        A total mass other than 1 raises ``WrongMass``, unless ``normalise`` divides by it.
+        """
         raise self._undeclared()
 
-    def fresh_drawer(self, theta: Array, sample_columns: Columns, n: int | None = None) -> Partial:
-        """``(key, columns) -> drawn columns``. ``n`` is needed only where there are no columns."""
+    def fresh_drawer(
+        self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
+    ) -> Partial:
+        """``(key, columns) -> drawn columns``, for columns like those of ``sample``.
+
+        ``n`` is needed only where there are no columns.
+        """
         raise self._undeclared()
 
     def expect(
@@ -61,10 +84,15 @@ class Law:
         columns: Columns,
         weights: Array,
         *,
+        axes: Array | None = None,
         draws: int | None = None,
         seed: Any = None,
     ) -> Array:
-        """The weighted sum over rows of E[score scoreᵀ], checked."""
+        """The weighted sum over rows of E[score scoreᵀ], checked.
+
+        With ``axes`` (K, ·) the score is along its columns, and entries that no axis moves may
+        have no finite score.
+        """
         raise self._undeclared()
 
     def traced_expect(
@@ -74,7 +102,7 @@ class Law:
         raise self._undeclared()
 
     def traced_information(
-        self, theta: Array, columns: Columns, weights: Array
+        self, theta: Array, columns: Columns, weights: Array, *, axes: Array | None = None
     ) -> tuple[Array, Array]:
         """``information`` under a trace, and its relative error."""
         raise self._undeclared()

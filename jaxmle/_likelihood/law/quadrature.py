@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law import draws as drawing
 from jaxmle._likelihood.law import rows, summaries, traced
-from jaxmle._likelihood.law.interface import Law, RowFunction
+from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, moved_by
 from jaxmle._likelihood.law.response import Response, unflatten
 from jaxmle._likelihood.law.survey import NotFinite, Survey
 from jaxmle._numerics.arrays import Array
@@ -32,25 +32,27 @@ class QuadratureLaw(Law):
         self._response = Response(density, support)
         if self._response.signature:
             self._also_reads(self._response.signature)
-        self._traced = jax.jit(
-            functools.partial(traced.expect, self._response), static_argnums=(0, 1)
-        )
+        self._traced = jax.jit(functools.partial(traced.expect, self._response), static_argnums=1)
+        self._score = self._response.score(np.ones(density.layout.size, bool))
 
     @_quiet
-    def drawer(self, theta: Array, columns: Columns, n: int) -> Partial:
+    def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
         columns = self._response.covariates(columns)
-        table = rows.distinct(columns, n)
-        tables = drawing.build(Survey(self._response, theta, table.columns, table.size))
+        survey, index = self._survey(theta, columns, n, normalise=normalise)
+        tables = drawing.build(survey)
         if tables is None:
             self._spot_check(theta, columns)
-            return Partial(self._draw_untabled, *jax.device_put((theta, columns, table.index)))
-        return Partial(self._draw_tabled, *jax.device_put((tables, table.index)))
+            return Partial(self._draw_untabled, *jax.device_put((theta, columns, index)))
+        return Partial(self._draw_tabled, *jax.device_put((tables, index)))
 
     @_quiet
-    def fresh_drawer(self, theta: Array, sample_columns: Columns, n: int | None = None) -> Partial:
-        columns = self._response.covariates(sample_columns)
+    def fresh_drawer(
+        self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
+    ) -> Partial:
+        columns = self._response.covariates(sample)
         if not columns:
-            return Partial(_ignore_columns, self.drawer(theta, {}, rows.length(sample_columns, n)))
+            drawer = self.drawer(theta, {}, rows.length(sample, n), normalise=normalise)
+            return Partial(_ignore_columns, drawer)
         self._spot_check(theta, columns)
         return Partial(self._draw_fresh, theta)
 
@@ -65,7 +67,7 @@ class QuadratureLaw(Law):
         draws: int | None = None,
         seed: Any = None,
     ) -> Any:
-        survey, weights = self._weighted(theta, columns, weights, f, squared=False)
+        survey, weights = self._weighted(theta, columns, weights, as_argument(f), squared=False)
         total = np.zeros(survey.width)
         for patch in survey.converged():
             total += weights[patch.rows] @ patch.expectations()
@@ -78,30 +80,32 @@ class QuadratureLaw(Law):
         columns: Columns,
         weights: Array,
         *,
+        axes: Array | None = None,
         draws: int | None = None,
         seed: Any = None,
     ) -> Array:
+        moving, arguments = moved_by(axes, theta), (theta, columns, weights, axes)
         try:
-            return self._outer(self._response.score, theta, columns, weights)
+            return self._outer(self._response.score(moving), *arguments)
         except NotFinite:
-            return self._outer(self._response.thorough_score, theta, columns, weights)
+            return self._outer(self._response.score(moving, thorough=True), *arguments)
 
     def traced_expect(
         self, f: RowFunction, theta: Array, columns: Columns, weights: Array
     ) -> tuple[Any, Array]:
-        columns = self._response.covariates(columns)
+        f, columns = as_argument(f), self._response.covariates(columns)
         total, error = self._traced(f, False, theta, columns, weights)
         return unflatten(self._response.template(f, theta, columns), total), error
 
     def traced_information(
-        self, theta: Array, columns: Columns, weights: Array
+        self, theta: Array, columns: Columns, weights: Array, *, axes: Array | None = None
     ) -> tuple[Array, Array]:
-        columns = self._response.covariates(columns)
-        return self._traced(self._response.score, True, theta, columns, weights)
+        score = self._response.score(moved_by(axes, theta))
+        return self._traced(score, True, theta, self._response.covariates(columns), weights, axes)
 
     @_quiet
     def mean(self, theta: Array, columns: Columns, n: int) -> tuple[Array, Array]:
-        survey, index = self._survey(theta, columns, n, self._mean_terms)
+        survey, index = self._survey(theta, columns, n, Partial(self._mean_terms))
         value, gradient = summaries.with_gradient(summaries.mean, survey)
         return value[index], gradient[index]
 
@@ -109,7 +113,7 @@ class QuadratureLaw(Law):
     def quantile(self, theta: Array, columns: Columns, n: int, q: float) -> tuple[Array, Array]:
         if np.ndim(q) or not 0 < q < 1:
             raise InputError(f"quantile must be a number strictly between 0 and 1, not {q!r}.")
-        survey, index = self._survey(theta, columns, n, self._response.score)
+        survey, index = self._survey(theta, columns, n, self._score)
         value, gradient = summaries.with_gradient(functools.partial(summaries.quantile, q), survey)
         return value[index], gradient[index]
 
@@ -125,11 +129,11 @@ class QuadratureLaw(Law):
         return np.clip(beyond, 0, 1)[table.index], np.clip(beyond + at, 0, 1)[table.index]
 
     def _survey(
-        self, theta: Array, columns: Columns, n: int, f: RowFunction | None, squared: bool = False
+        self, theta: Array, columns: Columns, n: int, f: RowFunction | None = None, **options: bool
     ) -> tuple[Survey, Array]:
         """A survey of the distinct rows, and which of them each row is."""
         table = rows.distinct(self._response.covariates(columns), n)
-        return Survey(self._response, theta, table.columns, table.size, f, squared), table.index
+        return Survey(self._response, theta, table.columns, table.size, f, **options), table.index
 
     def _weighted(
         self, theta: Array, columns: Columns, weights: Array, f: RowFunction, squared: bool
@@ -139,20 +143,23 @@ class QuadratureLaw(Law):
         if weights.any() and not weights.all():
             columns = rows.take(jax.tree.map(np.asarray, columns), weights != 0)
             weights = weights[weights != 0]
-        survey, index = self._survey(theta, columns, len(weights), f, squared)
+        survey, index = self._survey(theta, columns, len(weights), f, squared=squared)
         return survey, np.bincount(index, weights, survey.size)
 
-    def _outer(self, score: RowFunction, theta: Array, columns: Columns, weights: Array) -> Array:
+    def _outer(
+        self, score: Partial, theta: Array, columns: Columns, weights: Array, axes: Array | None
+    ) -> Array:
         survey, weights = self._weighted(theta, columns, weights, score, squared=True)
-        total = np.zeros((survey.width, survey.width))
+        total: Array = 0.0
         for patch in survey.converged():
             for row, masses, scores in patch.nodes():
-                terms = (weights[patch.rows[row], None] * masses)[..., None] * scores
-                total += terms.reshape(-1, survey.width).T @ scores.reshape(-1, survey.width)
+                scores = scores.reshape(-1, survey.width)
+                scores = scores if axes is None else scores @ np.asarray(axes)
+                total += (scores.T * (weights[patch.rows[row], None] * masses).ravel()) @ scores
         return (total + total.T) / 2
 
     def _mean_terms(self, theta: Array, row: Columns) -> tuple[Array, Array, Array]:
-        y, score = row[self.density.response], self._response.score(theta, row)
+        y, score = row[self.density.response], self._score(theta, row)
         return y, score, y * score
 
     def _spot_check(self, theta: Array, columns: Columns) -> None:

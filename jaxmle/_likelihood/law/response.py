@@ -1,12 +1,12 @@
 """The log-density and the support of a scalar response, on grids of its values."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law.interface import RowFunction
@@ -31,14 +31,20 @@ class Response:
         self.signature = Signature(support, role="support") if callable(support) else None
         self._support = support if self.signature else check_support(support)
         self.moves = bool(self.signature and set(self.signature.names) & set(density.layout.names))
-        self.score = jax.grad(density)
-        self.evaluate = jax.jit(self.grid, static_argnums=0)
+        self.evaluate = jax.jit(self.grid)
         self._extents = jax.jit(self.extents, static_argnums=2)
+        self._apply = jax.jit(lambda f, theta, row: f(theta, row))
         self._kind: Kind | None = None
 
-    @functools.cached_property
-    def thorough_score(self) -> RowFunction:
-        return jax.jacfwd(self.density.thorough)
+    def score(self, moving: Array, *, thorough: bool = False) -> Partial:
+        """The score as a function of ``(theta, row)``, with zeros outside the mask ``moving``."""
+        return Partial(self._thorough_score if thorough else self._quick_score, moving)
+
+    def _quick_score(self, moving: Array, theta: Array, row: Columns) -> Array:
+        return jnp.where(moving, jax.grad(self.density)(theta, row), 0.0)
+
+    def _thorough_score(self, moving: Array, theta: Array, row: Columns) -> Array:
+        return jnp.where(moving, jax.jacfwd(self.density.thorough)(theta, row), 0.0)
 
     def covariates(self, columns: Columns) -> Columns:
         return {name: column for name, column in columns.items() if name != self.density.response}
@@ -88,7 +94,7 @@ class Response:
         """The shapes of what ``f`` returns."""
         row = {name: jax.ShapeDtypeStruct(c.shape[1:], float) for name, c in columns.items()}
         row[self.density.response] = jax.ShapeDtypeStruct((), float)
-        return jax.eval_shape(f, theta, row)
+        return self._apply.eval_shape(f, theta, row)
 
 
 def padded_blocks(size: int, block: int) -> Array:

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law import rows
-from jaxmle._likelihood.law.interface import Law, RowFunction
+from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, moved_by
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._numerics.arrays import Array
 from jaxmle._spec.binding import Signature
@@ -73,11 +73,13 @@ class _DrawsBySampler(Law):
         self._sampler = sampler
         self._also_reads(sampler.signature, sampler.supplied)
 
-    def drawer(self, theta: Array, columns: Columns, n: int) -> Partial:
+    def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
         return self._sampler.drawer(theta, columns, n)
 
-    def fresh_drawer(self, theta: Array, sample_columns: Columns, n: int | None = None) -> Partial:
-        return self._sampler.fresh_drawer(theta, sample_columns, n)
+    def fresh_drawer(
+        self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
+    ) -> Partial:
+        return self._sampler.fresh_drawer(theta, sample, n)
 
 
 class SampledQuadratureLaw(_DrawsBySampler, QuadratureLaw):
@@ -100,7 +102,7 @@ class SampledLaw(_DrawsBySampler):
     def __init__(self, density: Density, sampler: Sampler) -> None:
         super().__init__(density)
         self._use(sampler)
-        self._average = jax.jit(self._monte_carlo, static_argnums=(0, 1, 2))
+        self._average = jax.jit(self._monte_carlo, static_argnums=(1, 2))
 
     def expect(
         self,
@@ -116,7 +118,8 @@ class SampledLaw(_DrawsBySampler):
             raise InputError(f"draws must be a whole number of at least 2, not {draws!r}.")
         key = seed if isinstance(seed, jax.Array) and seed.dtype.kind != "i" else None
         key = jax.random.key(0 if seed is None else seed) if key is None else key
-        value = jax.device_get(self._average(f, draws, _DRAWS, theta, columns, weights, key)[0])
+        value, _ = self._average(as_argument(f), draws, _DRAWS, theta, columns, weights, key)
+        value = jax.device_get(value)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
             raise InputError(
                 "The simulated expectation is not finite. Check that sampler draws only values "
@@ -130,23 +133,28 @@ class SampledLaw(_DrawsBySampler):
         columns: Columns,
         weights: Array,
         *,
+        axes: Array | None = None,
         draws: int | None = None,
         seed: Any = None,
     ) -> Array:
-        return self.expect(self._outer_score, theta, columns, weights, draws=draws, seed=seed)
+        outer = Partial(self._outer_score, axes)
+        return self.expect(outer, theta, columns, weights, draws=draws, seed=seed)
 
     def traced_expect(
         self, f: RowFunction, theta: Array, columns: Columns, weights: Array
     ) -> tuple[Any, Array]:
-        return self._average(f, None, _TRACED_DRAWS, theta, columns, weights, jax.random.key(0))
+        key = jax.random.key(0)
+        return self._average(as_argument(f), None, _TRACED_DRAWS, theta, columns, weights, key)
 
     def traced_information(
-        self, theta: Array, columns: Columns, weights: Array
+        self, theta: Array, columns: Columns, weights: Array, *, axes: Array | None = None
     ) -> tuple[Array, Array]:
-        return self.traced_expect(self._outer_score, theta, columns, weights)
+        return self.traced_expect(Partial(self._outer_score, axes), theta, columns, weights)
 
-    def _outer_score(self, theta: Array, row: Columns) -> Array:
+    def _outer_score(self, axes: Array | None, theta: Array, row: Columns) -> Array:
         score = jax.grad(lambda theta: self.density.thorough(theta, row).sum())(theta)
+        if axes is not None:
+            score = jnp.where(moved_by(axes, theta), score, 0.0) @ axes
         return jnp.outer(score, score)
 
     def _monte_carlo(

@@ -95,14 +95,10 @@ def _range_quantile(q: float, survey: Survey, patch: Patch, logit: Array) -> Sum
     rows, discrete = np.arange(len(logit)), survey.kind.discrete
     faintest = min(1e-13, 1e-3 * min(q, 1 - q))
     panels = adaptive.reach_out(patch.line, patch.integral.panels, faintest)
-    cells = table.assemble(
-        None if discrete else patch.line.chart,
-        len(rows),
-        *table.tabulate(patch.line, panels, faintest),
-    )
+    cells = table.assemble(len(rows), list(table.tabulate(patch.line, panels, faintest, logit)))
     y = table.look_up(cells, rows, logit - 1e-11 * discrete)
     if discrete:
-        return Summary(y, np.zeros((len(y), 1)))
+        return Summary(np.floor(y), np.zeros((len(y), 1)))
     side, wanted = (-1.0, q) if q <= 0.5 else (1.0, 1 - q)
     beyond = tail(patch, y, side)
     at_y = survey.evaluate(None, patch.rows, off_atoms(y[:, None], patch.extent.atoms))[0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmle._likelihood.law import rows as tables
-from jaxmle._likelihood.law.interface import RowFunction
+from jaxmle._likelihood.law.interface import RowFunction, WrongMass
 from jaxmle._likelihood.law.response import (
     Response,
     atom_masses,
@@ -111,6 +111,7 @@ class Survey:
     size: int
     f: RowFunction | None = None
     squared: bool = False
+    normalise: bool = False  # accept any positive mass
 
     def __post_init__(self) -> None:
         self.theta = np.asarray(self.theta, float)
@@ -126,9 +127,10 @@ class Survey:
         sweep = sweep and self.kind.continuous and self.size > _FEW_ROWS
         nodes = 200 if self.kind.ranged else self.kind.atoms
         most = max(2**22 // (nodes * (self.width + 8)), 1)
+        searches = _SEARCHES[1:2] if self.normalise else _SEARCHES
         for first in range(0, self.size, most):
             rows = np.arange(first, min(first + most, self.size))
-            yield from self._find(rows, (_SWEEP, *_SEARCHES) if sweep else _SEARCHES)
+            yield from self._find(rows, (_SWEEP, *searches) if sweep else searches)
 
     def converged(self) -> Iterator[Patch]:
         """Patches whose E[f] is checked too."""
@@ -215,9 +217,9 @@ class Survey:
 
     def _checked(self, patch: Patch) -> Patch:
         mass = np.where(patch.integral.error[:, 0] < np.inf, patch.mass, np.inf)
-        worst = np.argmax(np.nan_to_num(np.abs(mass - 1), nan=np.inf))
-        if not abs(mass[worst] - 1) <= MASS_TOLERANCE:
-            raise InputError(
+        worst = np.argmax(np.nan_to_num(np.abs(np.log(mass)), nan=np.inf))
+        if not abs(np.log(mass[worst])) < (np.inf if self.normalise else MASS_TOLERANCE):
+            raise WrongMass(
                 f"The total mass of logpdf over the support is {mass[worst]:.7g}, not 1"
                 f"{self._where(patch.rows[worst])}. Check that logpdf has all of its constants, "
                 "that support is the set where the response lives, and that the parameters are "

@@ -34,8 +34,12 @@ def expect(
     theta: Array,
     columns: Columns,
     weights: Array,
+    axes: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The weighted sum of E[f], flattened, or of E[f fᵀ]; and the worst row's relative error."""
+    """The weighted sum of E[f], flattened, or of E[f fᵀ]; and the worst row's relative error.
+
+    ``f`` is taken along any ``axes``, but its error is judged before, where nothing cancels.
+    """
     if not columns:
         weights = weights.sum(keepdims=True)
     kind, width = response.kind(theta, columns), flat_size(response.template(f, theta, columns))
@@ -51,6 +55,7 @@ def expect(
 
         def add(total: Array, masses: Array, values: Array) -> Array:
             values = jnp.where(((masses != 0) & (weight != 0)[:, None])[..., None], values, 0.0)
+            values = values if axes is None else values @ axes
             terms = (
                 jnp.where((weight != 0)[:, None], weight[:, None] * masses, 0.0)[..., None] * values
             )
@@ -62,6 +67,7 @@ def expect(
         total, error = batch.fold(lambda t, step: add(t, step.masses, step.values), total, squared)
         return total, jnp.where(weight != 0, error, 0.0).max()
 
+    width = width if axes is None else axes.shape[1]
     zero = jnp.zeros((width, width) if squared else width)
     total, errors = jax.lax.scan(add_block, zero, (blocks, weights))
     return total, jnp.where(jnp.isfinite(total).all(), errors.max(), jnp.inf)

@@ -39,6 +39,9 @@ class Panels(NamedTuple):
     def take(self, index: Array) -> "Panels":
         return Panels(*(field[index] for field in self))
 
+    def in_order(self) -> "Panels":
+        return self.take(np.lexsort((self.start, self.row)))
+
 
 class Integral(NamedTuple):
     """A quadrature rule for each density, and how far to trust it."""
@@ -172,7 +175,16 @@ def reach_out(line: Line, panels: Panels, faintest: float) -> Panels:
     return join(parts)
 
 
-def rank_in_row(row: Array) -> Array:
+def either_side(row: Array, mass: Array) -> tuple[Array, Array]:
+    """The mass before and after each of some ordered panels, added up from its own small end."""
+    position = _rank_in_row(row)
+    grid = np.zeros((row[-1] + 1, position.max() + 3))
+    grid[row, position + 1] = mass
+    before, after = np.cumsum(grid, axis=1), np.cumsum(grid[:, ::-1], axis=1)[:, ::-1]
+    return before[row, position], after[row, position + 2]
+
+
+def _rank_in_row(row: Array) -> Array:
     """Each panel's place among those of its density, for panels in order of density."""
     return np.arange(len(row)) - np.searchsorted(row, row)
 
@@ -180,7 +192,7 @@ def rank_in_row(row: Array) -> Array:
 def _edges_of(panels: Panels, rows: int) -> Array:
     """Each density's edges, padded with repeats."""
     order = np.lexsort((panels.start, panels.row))
-    row, rank = panels.row[order], rank_in_row(panels.row[order])
+    row, rank = panels.row[order], _rank_in_row(panels.row[order])
     edges = np.full((rows, rank.max() + 2), -np.inf)
     edges[row, rank + 1] = panels.stop[order]
     edges[row, rank] = panels.start[order]

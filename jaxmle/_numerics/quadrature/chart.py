@@ -62,10 +62,14 @@ class Chart(NamedTuple):
         return y, 2 * log_stretch - depth + xp.log(slope), log_stretch - depth - xp.log(near)
 
     def point(self, t: Array) -> Array:
-        """The points at ``t``, kept off the ends, where a density may be infinite."""
-        xp = namespace(t, self.center)
-        y = self.place(xp.where(t < 0, -1.0, 1.0), t)[0]
-        return xp.clip(y, nudged(self.low, 1.0), nudged(self.high, -1.0))
+        """The points at ``t``."""
+        return self.inside(self.place(namespace(t, self.center).where(t < 0, -1.0, 1.0), t)[0])
+
+    def inside(self, y: Array) -> Array:
+        """Points kept finite and off the ends, where a density may be infinite."""
+        xp = namespace(y, self.center)
+        low, high = nudged(self.low, 1.0), nudged(self.high, -1.0)
+        return xp.clip(y, xp.maximum(low, -1e300), xp.minimum(high, 1e300))
 
     def coordinate(self, y: Array) -> Array:
         """The ``t`` of each point, within the chart's reach."""

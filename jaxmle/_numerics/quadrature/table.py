@@ -1,19 +1,20 @@
 """Tables of quantile functions: built on the host, and read under ``jit`` at a few ns a value.
 
-A table is a list of cells. In each, ``t`` (or, rounded down, the integer) is a polynomial in the
-logit of the probability, which keeps both tails to relative precision.
+A table is a list of cells. In each, the quantile (before rounding down, for integers) is a
+polynomial in the logit of the probability, which keeps both tails to relative precision.
 """
 
 import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from numpy.polynomial import legendre
 
-from jaxmle._numerics.arrays import Array, namespace
+from jaxmle._numerics.arrays import EPS, Array, namespace
 from jaxmle._numerics.quadrature import panel
-from jaxmle._numerics.quadrature.adaptive import Line, Panels, rank_in_row
+from jaxmle._numerics.quadrature.adaptive import Line, Panels, either_side
 from jaxmle._numerics.quadrature.chart import Chart
 from jaxmle._numerics.quadrature.panel import NODES
 
@@ -21,17 +22,28 @@ _FITTED = np.array([0, 2, 4, 6, 9, 11, 13, 16])  # of the nodes and the panel's 
 _CHECKED = np.array([1, 3, 5, 7, 8, 10, 12, 14])
 _TOLERANCE = 2e-9  # in probability
 _PAD = 1e-18  # imagined beyond both ends, to keep logits finite
+_GUIDED = 32.0  # the guide covers logits up to this size
+
+
+class Cells(NamedTuple):
+    """Some cells, in no order."""
+
+    row: Array
+    logit: Array  # where each starts
+    least: Array  # the quantile there
+    curves: Array | None = None  # (cells, 8): the whole rise, then the coefficients from the first
 
 
 class Table(NamedTuple):
     """The cells of every density in one list, in order."""
 
-    chart: Chart | None  # with fields (rows,), or none for integers
-    first: Array  # (rows,), each density's first cell
-    last: Array  # (rows,)
-    depth: Array  # the number of steps in a binary search through one density's cells
-    logits: Array  # (cells,), where each cell starts
-    cells: Array  # (cells, 9): the least and the greatest t, and the coefficients from the first
+    guide: Array  # (rows, G), for each of G equal ranges of the logit, the cell to search from
+    last: Array  # (rows,), each density's last cell
+    depth: Array  # the steps of a binary search that starts from the guide
+    logits: Array  # (cells,)
+    least: Array  # (cells,)
+    curve: Array  # (cells,), each one's place in ``curves``. All single integers share the first
+    curves: Array
 
 
 class _Pieces(NamedTuple):
@@ -41,6 +53,7 @@ class _Pieces(NamedTuple):
     start: Array
     stop: Array
     density: Array
+    mass: Array
     before: Array
     after: Array
 
@@ -48,45 +61,45 @@ class _Pieces(NamedTuple):
         return _Pieces(*(field[index] for field in self))
 
 
-def tabulate(line: Line, panels: Panels, faintest: float = 1e-13) -> tuple[Array, Array, Array]:
-    """Each cell's density, starting logit and entry in ``Table.cells``, in no order.
+def tabulate(
+    line: Line, panels: Panels, faintest: float, only: Array | None = None
+) -> Iterator[Cells]:
+    """Cells for all of each density, or for the neighbourhood of the logit ``only`` of each.
 
     Tail probabilities down to ``faintest`` are right to 1e-4 of their size.
     """
-    panels = panels.take(np.lexsort((panels.start, panels.row)))
+    panels = panels.in_order()
     mass = np.maximum(panels.masses.sum(axis=1), 0.0)
-    before, after = (side + min(_PAD, faintest) for side in _either_side(panels.row, mass))
-    pieces = _Pieces(*panels[:4], before, after).take(mass > faintest / 1e4)
+    before, after = (side + min(_PAD, faintest) for side in either_side(panels.row, mass))
+    pieces = _Pieces(*panels[:4], mass, before, after).take(mass > faintest / 1e3)
     # A density with no mass to speak of gets a cell all the same, so that every search ends.
     empty = np.setdiff1d(np.arange(len(line.chart.center)), pieces.row)
-    found = [(empty, np.zeros(len(empty)), np.zeros((len(empty), len(_FITTED) + 1)))]
+    yield Cells(empty, np.zeros(len(empty)), line.chart.center[empty, 0])
     while len(pieces.row):
+        if only is not None:
+            pieces = pieces.take(_near(pieces, only[pieces.row]))
         if line.discrete:
             short = pieces.stop - pieces.start <= NODES
-            found.append(_single_integers(pieces.take(short), faintest))
+            yield _single_integers(pieces.take(short), faintest)
             pieces = pieces.take(~short)
-        logit, cells, good = _fit(line, pieces, faintest)
-        found.append((pieces.row[good], logit[good], cells[good]))
-        pieces = _halve(line, pieces.take(~good))
-    row, logit, cells = (np.concatenate(field) for field in zip(*found, strict=True))
-    return row, logit, cells
+        if len(pieces.row):
+            cells, good = _fit(line, pieces, faintest)
+            yield Cells(*(np.compress(good, field, axis=0) for field in cells))
+            pieces = _halve(line, pieces.take(~good))
 
 
-def assemble(chart: Chart | None, rows: int, row: Array, logit: Array, cells: Array) -> Table:
-    """Put cells in order, padded so that similar tables have the same shapes."""
-    order = np.lexsort((cells[:, 0], row))
-    counts = np.bincount(row, minlength=rows)
-    last = np.cumsum(counts) - 1
-    size = max(64 * rows, 4096)
-    size *= 4 ** int(np.ceil(np.log2(max(len(row) / size, 1)) / 2))
-    order = np.pad(order, (0, size - len(row)))
+def assemble(rows: int, parts: Sequence[Cells]) -> Table:
+    """Put cells in order, padded so that the tables of other parameters have the same shapes."""
+    parts = sorted(parts, key=lambda part: part.curves is None)
+    row, logit, least = (np.concatenate([part[i] for part in parts]) for i in range(3))
+    curves = [np.zeros((1, len(_FITTED))), *(p.curves for p in parts if p.curves is not None)]
+    curved = sum(map(len, curves))
+    curve = np.pad(np.arange(1, curved, dtype=np.int32), (0, len(row) + 1 - curved))
+    order = np.lexsort((logit, row))
     return Table(
-        chart and Chart(*(field[:, 0] for field in chart)),
-        (last + 1 - counts).astype(np.int32),
-        last.astype(np.int32),
-        np.int32(np.ceil(np.log2(counts.max()))),
-        logit[order],
-        cells[order],
+        *_guide(rows, row, logit),
+        *(_padded([field[order]], rows) for field in (logit, least, curve)),
+        _padded(curves, rows),
     )
 
 
@@ -95,45 +108,67 @@ def look_up(table: Table, row: Array, logit: Array) -> Array:
     xp = namespace(logit, table.logits)
 
     def take(array: Array, index: Array) -> Array:
-        return array[index] if xp is np else array.at[index].get(mode="promise_in_bounds")
+        if xp is np:
+            return array.ravel()[index]
+        # Unsigned indices into a flat array compile to plain loads, which fuse with the rest.
+        return array.ravel().at[index.astype(np.uint32)].get(mode="promise_in_bounds")
 
     def halve(step: Array, cell: Array) -> Array:
         probe = xp.minimum(cell + (1 << (table.depth - 1 - step)).astype(np.int32), last)
         return xp.where(take(table.logits, probe) <= logit, probe, cell)
 
-    cell, last = take(table.first, row), take(table.last, row)
+    ranges, last = table.guide.shape[1], take(table.last, row)
+    cell = take(table.guide, row * ranges + _range_of(logit, ranges))
     if xp is np:
         cell = functools.reduce(lambda cell, step: halve(step, cell), range(table.depth), cell)
     else:
         cell = jax.lax.fori_loop(0, table.depth, halve, cell)
-    entry, x = take(table.cells, cell), logit - take(table.logits, cell)
-    t = entry[..., -1]
-    for power in range(entry.shape[-1] - 2, 1, -1):
-        t = t * x + entry[..., power]
-    t = xp.clip(entry[..., 0] + t * x, entry[..., 0], entry[..., 1])
-    if table.chart is None:
-        return xp.floor(t)
-    return Chart(*(take(field, row) for field in table.chart)).point(t)
+    x, curve = logit - take(table.logits, cell), take(table.curve, cell) * len(_FITTED)
+    rise = xp.zeros_like(x)
+    for power in range(len(_FITTED) - 1, 0, -1):
+        rise = (rise + take(table.curves, curve + power)) * x
+    rise = xp.where(x > 0, xp.clip(rise, 0.0, take(table.curves, curve)), 0.0)
+    return take(table.least, cell) + rise
 
 
-def _either_side(row: Array, mass: Array) -> tuple[Array, Array]:
-    """The mass before and after each panel, each added up from its own small end."""
-    position = rank_in_row(row)
-    grid = np.zeros((row[-1] + 1, position.max() + 3))
-    grid[row, position + 1] = mass
-    before, after = np.cumsum(grid, axis=1), np.cumsum(grid[:, ::-1], axis=1)[:, ::-1]
-    return before[row, position], after[row, position + 2]
+def _range_of(logit: Array, ranges: int) -> Array:
+    place = (logit + _GUIDED) * (ranges / (2 * _GUIDED))
+    return namespace(logit).clip(place, 0, ranges - 1).astype(np.int32)
 
 
-def _single_integers(pieces: _Pieces, faintest: float) -> tuple[Array, Array, Array]:
+def _guide(rows: int, row: Array, logit: Array) -> tuple[Array, Array, Array]:
+    """``Table.guide``, ``last`` and ``depth``. Few densities can afford a fine guide."""
+    ranges = 2 ** int(np.clip(18 - np.log2(rows), 5, 10))
+    counts = np.bincount(row * ranges + _range_of(logit, ranges), minlength=rows * ranges)
+    depth = np.int32(int(counts.max()).bit_length())
+    earlier = (np.cumsum(counts, dtype=np.int32) - counts.astype(np.int32)).reshape(rows, ranges)
+    last = np.append(earlier[1:, 0], np.int32(len(row))) - 1
+    return np.maximum(earlier - 1, earlier[:, :1]), last, depth
+
+
+def _padded(parts: Sequence[Array], rows: int) -> Array:
+    """The parts joined. A small table has room for nearly any density; a large one, little."""
+    length, size = sum(map(len, parts)), min(96 * rows + 8192, 2**18)
+    size *= 2 ** int(np.ceil(np.log2(max(length / size, 1))))
+    result = np.zeros((size, *parts[0].shape[1:]), parts[0].dtype)
+    np.concatenate(parts, out=result[:length])
+    return result
+
+
+def _near(pieces: _Pieces, logit: Array) -> Array:
+    first = np.log(pieces.before / (pieces.after + pieces.mass))
+    last = np.log((pieces.before + pieces.mass) / pieces.after)
+    return (first < logit + 0.01) & (last > logit - 0.01)
+
+
+def _single_integers(pieces: _Pieces, faintest: float) -> Cells:
     masses = pieces.density / NODES
-    before = pieces.before[:, None] + np.cumsum(masses, axis=1) - masses
-    after = pieces.after[:, None] + np.cumsum(masses[:, ::-1], axis=1)[:, ::-1]
-    piece, offset = np.nonzero(masses > faintest / 1e4)
-    cells = np.zeros((len(piece), len(_FITTED) + 1))
-    cells[:, :2] = (pieces.start[piece] + offset)[:, None]
-    logit = np.log(np.maximum(before, pieces.before[:, None]) / after)
-    return pieces.row[piece], logit[piece, offset], cells
+    before = pieces.before[:, None] + masses @ np.tri(NODES, k=-1).T
+    after = pieces.after[:, None] + masses @ np.tri(NODES)
+    piece, offset = kept = np.nonzero(masses > faintest / 1e3)
+    return Cells(
+        pieces.row[piece], np.log(before[kept] / after[kept]), pieces.start[piece] + offset
+    )
 
 
 def _running_totals(line: Line, pieces: _Pieces) -> tuple[Array, Array]:
@@ -150,27 +185,37 @@ def _running_totals(line: Line, pieces: _Pieces) -> tuple[Array, Array]:
     return nodes.T, np.ascontiguousarray((running @ pieces.density[..., None])[..., 0].T)
 
 
-def _fit(line: Line, pieces: _Pieces, faintest: float) -> tuple[Array, Array, Array]:
+def _points(line: Line, pieces: _Pieces, nodes: Array) -> tuple[Array, Array]:
+    """The points at these fractions of each piece, and their slopes in the fraction."""
+    length = pieces.stop - pieces.start
+    if line.discrete:
+        return pieces.start + length * nodes, length
+    chart = Chart(*(field[pieces.row, 0] for field in line.chart))
+    side = np.where(pieces.start + length / 2 < 0, -1.0, 1.0)
+    y, log_slope, _ = chart.place(side, pieces.start + length * nodes)
+    return chart.inside(y), np.exp(log_slope[_CHECKED]) * length
+
+
+def _fit(line: Line, pieces: _Pieces, faintest: float) -> tuple[Cells, Array]:
     """A cell for each piece, through half of its nodes, and whether it meets the other half."""
     nodes, running = _running_totals(line, pieces)
-    length, mass = pieces.stop - pieces.start, running[-1]
-    below, above = pieces.before + running, pieces.after + (mass - running)
+    y, slope = _points(line, pieces, nodes)
+    below, above = pieces.before + running, pieces.after + (running[-1] - running)
     logit = np.log(below / above)
-    x = logit - logit[0]
-    coefficients = _interpolate(x[_FITTED], nodes[_FITTED])
-    fitted = np.polynomial.polynomial.polyval(x[_CHECKED], coefficients, tensor=False)
-    miss = np.abs(fitted - nodes[_CHECKED])
+    x, rise = logit - logit[0], y - y[0]
+    curves = _interpolate(x[_FITTED], rise[_FITTED])
+    miss = np.abs(np.polynomial.polynomial.polyval(x[_CHECKED], curves, False) - rise[_CHECKED])
+    miss = np.maximum(miss - 2 * EPS * np.abs(y[_CHECKED]), 0.0) / (slope + 1e-305)
     allowed = np.clip(1e-4 * np.minimum(below, above)[_CHECKED], faintest / 10, _TOLERANCE)
     close = ((miss * pieces.density.T[_CHECKED] <= allowed) & (miss < 0.01)).all(axis=0)
     # A straight line is right to within the piece's mass.
-    slight = (mass <= allowed.min(axis=0)) | ~(mass > faintest)
+    slight = (pieces.mass <= np.fmax(allowed.min(axis=0), faintest)) | (rise[-1] == 0)
     if not line.discrete:
         slight |= ~line.divisible(pieces.start, pieces.stop)
-    coefficients[:, ~close] = 0.0
-    coefficients[1, ~close] = np.where(x[-1] > 0, 1 / x[-1], 0.0)[~close]
-    top = pieces.stop - 1 if line.discrete else pieces.stop
-    cells = np.concatenate([[pieces.start, top], length * coefficients[1:]]).T
-    return logit[0], cells, close | slight
+    curves[:, ~close] = 0.0
+    curves[1, ~close] = np.where(x[-1] > 0, rise[-1] / x[-1], 0.0)[~close]
+    curves[0] = np.maximum(rise[-1] - line.discrete, 0.0)
+    return Cells(pieces.row, logit[0], y[0], curves.T), close | slight
 
 
 def _interpolate(x: Array, y: Array) -> Array:
@@ -192,4 +237,4 @@ def _halve(line: Line, pieces: _Pieces) -> _Pieces:
     mass = np.maximum((density * rules.weights[which]).sum(axis=1), 0.0)
     before = np.stack([pieces.before, pieces.before + mass[::2]], axis=1).ravel()
     after = np.stack([pieces.after + mass[1::2], pieces.after], axis=1).ravel()
-    return _Pieces(row, start, stop, density, before, after).take(mass > 0)
+    return _Pieces(row, start, stop, density, mass, before, after).take(mass > 0)

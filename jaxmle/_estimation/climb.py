@@ -38,7 +38,9 @@ class Summit(NamedTuple):
 def climb(likelihood: Likelihood, sample: Sample, plan: Plan) -> Summit:
     """Newton's method. It can be traced and batched."""
     to_theta = partial(plan.chart.theta, likelihood.layout)
-    stop = _ascend(derivatives.expansion(likelihood, sample, to_theta), plan)
+    # A change of basis is there to gain digits, which takes derivatives along its own axes.
+    expansion = derivatives.rowwise_expansion if plan.chart.lift is None else derivatives.expansion
+    stop = _ascend(expansion(likelihood, sample, to_theta), plan)
     theta, root = through_chart(to_theta, stop.point, stop.whitener)
     return Summit(stop.point, theta, *stop.local, root, stop.steps, stop.regular, stop.spoiled)
 

@@ -1,6 +1,7 @@
 """Derivatives of a log-likelihood, in any coordinates that map smoothly to ``theta``."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._numerics import rows
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._numerics.trust_region import Local
 
 ToTheta = Callable[[Array], Array]
+
+_MOST_HOISTED = 2**18  # rows, beyond which terms of the data alone would take too much memory
 
 
 def expansion(
@@ -29,6 +33,38 @@ def expansion(
         return Local(value, gradient, -(hessian + hessian.T) / 2)
 
     return lambda u: likelihood.summed(lambda part: over(part, u), sample)
+
+
+def rowwise_expansion(
+    likelihood: Likelihood, sample: Sample, to_theta: ToTheta, *, curved: bool = True
+) -> Callable[[Array], Local]:
+    """`expansion`, several times faster, for a search. Unless ``curved``, it has no curvature.
+
+    Rows are summed before ``to_theta`` is differentiated, so coordinates that undo bad
+    conditioning gain no digits here. It is not meant to be differentiated further.
+    """
+    apart = likelihood.taken_apart(sample)
+    if apart is None:
+        if curved:
+            return expansion(likelihood, sample, to_theta)
+        return lambda u: Local(*value_and_score(likelihood, sample, to_theta, u), None)
+    hoist = len(sample.weights) <= _MOST_HOISTED
+    table = apart.table(sample.columns, hoist=hoist), sample.weights
+
+    def pull_back(u: Array, gradient: Array) -> Array:
+        return jax.vjp(lambda u: apart.sources(to_theta(u)), u)[1](gradient)[0]
+
+    def at(u: Array) -> Local:
+        sums = partial(apart.sums, to_theta(u), curved=curved)
+        value, gradient, *hessian = rows.sum_chunks(lambda part: sums(*part), table)
+        if not curved:
+            return Local(value, pull_back(u, gradient), None)
+        half = jax.vmap(partial(pull_back, u), out_axes=1)(*hessian)
+        change = jax.vmap(partial(jax.jvp, pull_back, (u, gradient)), out_axes=(None, 0))
+        score, bend = change((jnp.eye(len(u)), half))
+        return Local(value, score, -(bend + bend.T) / 2)
+
+    return at
 
 
 def value_and_score(

@@ -13,6 +13,7 @@ from jaxmle._likelihood.density import Density
 from jaxmle._numerics import rows
 from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._numerics.compiling import Program
+from jaxmle._numerics.rowwise import RowSum, take_apart
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
 
@@ -62,6 +63,10 @@ class Likelihood(ABC):
     def require_independent_rows(self, purpose: str) -> None:
         """Refuse ``purpose`` unless rows can be weighted, resampled and taken one by one."""
 
+    def taken_apart(self, sample: Sample) -> RowSum | None:
+        """The density in the form that sums fastest over such a sample, if it has one."""
+        return None
+
     def terms(self, theta: Array, sample: Sample) -> Array:
         """The log-likelihood of each unit, before weighting."""
         return self.each(self.density, theta, sample).reshape(-1)
@@ -95,6 +100,7 @@ class Independent(Likelihood):
     def __init__(self, density: Density):
         super().__init__(density)
         self.capacity = rows.Capacities()
+        self._taken_apart: dict[Any, RowSum | None] = {}
 
     def sample(self, columns: Columns, weights: Array | None = None) -> Sample:
         count = len(columns[self.density.response])
@@ -125,6 +131,16 @@ class Independent(Likelihood):
 
     def require_independent_rows(self, purpose: str) -> None:
         """They are."""
+
+    def taken_apart(self, sample: Sample) -> RowSum | None:
+        if self.thorough is self:
+            return None
+        row = self.example_row(sample.columns)
+        key = tuple(sorted(row.items()))
+        if key not in self._taken_apart:
+            theta = jax.ShapeDtypeStruct((self.layout.size,), float)
+            self._taken_apart[key] = take_apart(self.density, theta, row)
+        return self._taken_apart[key]
 
 
 def _traced_sample(columns: Columns, count: int, weights: Array | None) -> Sample:

@@ -15,7 +15,9 @@ with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
 
 # JAX 0.10 still has its older CPU code generator, which compiles these programs twice as fast.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+OLD_CPU_COMPILER = jax.__version_info__ < (0, 11)
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS |= {"xla_cpu_use_fusion_emitters": False} if OLD_CPU_COMPILER else {}
 
 
 def under_transform() -> bool:

@@ -6,6 +6,7 @@ from math import factorial, pi, sqrt
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmle._numerics.sound import logarithm
 from jaxmle._numerics.sound.kernel import Orders, continued, kernel, polynomial, step_kernel
 
 # The rational function that interpolates 3 / (u + 4 / (u + 5 / (u + ...))) at the 21 Chebyshev
@@ -25,7 +26,7 @@ _TAIL_DENOMINATOR = (
 def _softplus(order: int, x: Array) -> Array:
     small = lax.exp(-abs(x))
     if order == 0:
-        return jnp.maximum(x, 0.0) + lax.log1p(small)
+        return jnp.maximum(x, 0.0) + logarithm.log1p(small)
     if order == 1:
         return jnp.where(x >= 0, 1.0, small) / (1.0 + small)
     return small / (1.0 + small) ** 2
@@ -44,7 +45,7 @@ logistic = partial(softplus, orders=(1,))
 def _logaddexp(orders: Orders, a: Array, b: Array) -> Array:
     gap = jnp.where(a == b, 0.0, a - b)  # two equal infinities are a tie too
     if not any(orders):
-        return jnp.maximum(a, b) + lax.log1p(lax.exp(-abs(gap)))
+        return jnp.maximum(a, b) + logarithm.log1p(lax.exp(-abs(gap)))
     if orders == (0, 1):
         return logistic(-gap)
     return (-1) ** orders[1] * softplus(gap, orders=(sum(orders),))
@@ -58,7 +59,7 @@ def _log_ratio(orders: Orders, base: Array, step: Array, top: Array) -> Array:
     if not order:
         ratio = top / base
         rounding = jnp.where(abs(ratio - 1.0) < 0.5, (step / base - (ratio - 1.0)) / ratio, 0.0)
-        return lax.log(ratio) + rounding
+        return logarithm.log(ratio) + rounding
     change = (1.0 / top) ** order if orders[1] else _inverse_power_change(order, base, step, top)
     return (-1) ** (order - 1) * factorial(order - 1) * change
 
@@ -74,7 +75,7 @@ log_ratio = step_kernel("log_ratio", _log_ratio)
 
 
 def _power(x: Array, y: Array) -> Array:
-    size = jnp.where((y == 0) | (abs(x) == 1), 1.0, lax.exp(y * lax.log(abs(x))))
+    size = jnp.where((y == 0) | (abs(x) == 1), 1.0, lax.exp(y * logarithm.log(abs(x))))
     whole, odd = lax.floor(y) == y, lax.floor(y / 2) != y / 2
     sign = jnp.where(whole, jnp.where(odd, -1.0, 1.0), jnp.where(x == -jnp.inf, 1.0, jnp.nan))
     return jnp.where(x < 0, sign, 1.0) * size
@@ -85,7 +86,7 @@ def _power_in_base(x: Array, y: Array) -> Array:
 
 
 def _power_in_exponent(x: Array, y: Array) -> Array:
-    return power(x, y) * lax.log(jnp.where(x == 0, 1.0, x))
+    return power(x, y) * logarithm.log(jnp.where(x == 0, 1.0, x))
 
 
 power = kernel(
@@ -107,8 +108,8 @@ def _log_ndtr(order: int, x: Array) -> Array:
     hazard = u + first
     density = lax.exp(-0.5 * u * u) / sqrt(2 * pi)
     if order == 0:
-        logarithm = lax.log1p(jnp.where(left, sqrt(2 * pi) * hazard - 1.0, -density / hazard))
-        return jnp.where(left, -0.5 * u * u - logarithm, logarithm)
+        logged = logarithm.log1p(jnp.where(left, sqrt(2 * pi) * hazard - 1.0, -density / hazard))
+        return jnp.where(left, -0.5 * u * u - logged, logged)
     ratio = jnp.where(left, hazard, density * hazard / (hazard - density))
     if order == 1:
         return ratio

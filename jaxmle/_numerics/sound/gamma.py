@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.polynomial import Polynomial
 
+from jaxmle._numerics.sound import logarithm
 from jaxmle._numerics.sound.elementary import log_ratio
 from jaxmle._numerics.sound.kernel import Formula, Orders, kernel, polynomial, step_kernel
 
@@ -35,11 +36,17 @@ def _expand(x: Array, order: int) -> _Expansion:
     if order == 0:
         product = jnp.where(small, _shift_product(w), 1.0)
         product = product / jnp.where(negative, _sine(abs(x - lax.round(x))), 1.0)
-        value = (z - 0.5) * (lax.log(z) - 1.0) + (series + (log(2 * pi) - 1) / 2) - lax.log(product)
+        value = (
+            (z - 0.5) * (logarithm.log(z) - 1.0)
+            + (series + (log(2 * pi) - 1) / 2)
+            - logarithm.log(product)
+        )
         value = jnp.where((x == 1) | (x == 2), 0.0, lax.select(negative, -value, value))
         return _Expansion(jnp.where(abs(x) == jnp.inf, jnp.inf, value), series)
     sign = (-1) ** order
-    leading = lax.log(z) if order == 1 else sign * factorial(order - 2) * (1.0 / z) ** (order - 1)
+    leading = (
+        logarithm.log(z) if order == 1 else sign * factorial(order - 2) * (1.0 / z) ** (order - 1)
+    )
     shift = jnp.where(small, sign * factorial(order - 1) * _shift_sum(w, order), 0.0)
     value = leading + series + shift
     return _Expansion(lax.select(negative, -sign * value - _log_sine(x, order), value), series)
@@ -93,7 +100,7 @@ def _log_rising(orders: Orders, base: Array, step: Array, top: Array) -> Array:
         return lgamma(top, orders=(order,))
     low, high = _expand(base, order), _expand(top, order)
     if order == 0:
-        leading = (base - 0.5) * log_ratio(base, step, top) + step * (lax.log(top) - 1.0)
+        leading = (base - 0.5) * log_ratio(base, step, top) + step * (logarithm.log(top) - 1.0)
     else:
         leading = log_ratio(base, step, top, orders=(order - 1, 0, 0))
     large = (base >= _SHIFT) & (top >= _SHIFT)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
@@ -162,10 +162,10 @@ def _shaped_like(old: Node, new: Node) -> Node:
     return Node("broadcast_in_dim", spread, (new,), old.aval, new.level)
 
 
-def evaluate(outputs: Sequence[Node]) -> list[Any]:
-    """Compute the outputs, and nothing that they do not need."""
-    values: dict[Node, Any] = {}
-    for node in ordered(outputs):
+def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any] | None = None) -> list[Any]:
+    """Compute the outputs, and nothing that they do not need or that is ``given``."""
+    values = dict(given or {})
+    for node in ordered(outputs, values.__contains__):
         values[node] = node.run(*(values[each] for each in node.inputs))
     return [values[node] for node in outputs]
 
@@ -176,6 +176,16 @@ def trace(fn: Callable[..., Any], args: tuple) -> tuple[list[Node], Any]:
     inputs = [leaf(jnp.asarray(value), Level.PARAMETER) for value in jax.tree.leaves(args[0])]
     inputs += [leaf(jnp.asarray(value), Level.DATA) for value in jax.tree.leaves(args[1:])]
     return unfold(closed, inputs, {}), jax.tree.structure(shapes)
+
+
+def trace_shapes(fn: Callable[..., Any], args: tuple) -> tuple[list[Node], list[Node]]:
+    """The outputs and the inputs of ``fn``, whose values are to be given to `evaluate`."""
+    closed = jax.make_jaxpr(fn)(*args)
+    count = len(jax.tree.leaves(args[0]))
+    levels = [Level.PARAMETER] * count + [Level.DATA] * (len(closed.in_avals) - count)
+    pairs = zip(closed.in_avals, levels, strict=True)
+    inputs = [Node("leaf", lambda: None, (), aval, level) for aval, level in pairs]
+    return unfold(closed, inputs, {}), inputs
 
 
 def match(node: Node, pattern: Any, found: dict[str, Node]) -> bool:

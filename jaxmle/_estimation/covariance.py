@@ -5,19 +5,23 @@ and fixed entries, edges and constrained domains need no further thought.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmle._estimation.adjustment import QUADRATURE_TOLERANCE
 from jaxmle._estimation.estimate import Estimate
 from jaxmle._estimation.maximise import covariates
+from jaxmle._estimation.plan import Chart
 from jaxmle._estimation.problem import ROBUST, Options, Problem
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.dataset import whole_number
-from jaxmle._likelihood.likelihood import Likelihood
-from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._numerics.arrays import Array, is_traced, namespace
+from jaxmle._numerics.compiling import under_transform
 from jaxmle._numerics.linalg import restrict, whitener
 from jaxmle._numerics.trust_region import WORST_INFLATION
 from jaxmle._spec.errors import InputError
@@ -30,8 +34,10 @@ def check_kind(problem: Problem) -> None:
         raise InputError(f"With prob_weights the covariance must be one of {ROBUST}, not {kind!r}.")
     if kind == "cluster" and data.clusters is None:
         raise InputError('The "cluster" covariance needs cluster=, a column name or an array.')
-    if kind == "hac" and not is_traced(data.counts) and data.counts.max() > 1:
-        raise InputError('The "hac" covariance needs rows in time order, not freq_weights.')
+    if kind == "hac" and not is_traced(data.counts) and (data.counts % 1).any():
+        raise InputError(
+            'The "hac" covariance repeats rows in time, so freq_weights must be whole.'
+        )
 
 
 def with_kind(problem: Problem, kind: str, df: Any, lags: Any) -> Options:
@@ -41,15 +47,20 @@ def with_kind(problem: Problem, kind: str, df: Any, lags: Any) -> Options:
     if lags is not None and kind != "hac":
         raise InputError(f'lags= is for the "hac" covariance, not for {kind!r}.')
     lags = None if lags is None else whole_number(lags, "lags", 0)
+    # The scores sum to zero, so ever longer windows would shrink the standard errors to nothing.
+    if lags and not is_traced(problem.data.counts) and lags >= problem.data.counts.sum(-1).min():
+        raise InputError(f"lags must be less than the number of observations, but is {lags}.")
     return replace(
         problem.options, covariance=kind, df=None if df is None else float(df), lags=lags
     )
 
 
-def lags_of(problem: Problem) -> int:
+def lags_of(problem: Problem) -> Array:
     """The last lag of the Newey–West sum. The default is their rule, 4 (n / 100) ** (2 / 9)."""
-    lags = problem.options.lags
-    return int(4 * (problem.data.rows / 100) ** (2 / 9)) if lags is None else lags
+    if problem.options.lags is not None:
+        return np.int64(problem.options.lags)
+    # The hair keeps a whole number, as at n = 51,200, from rounding down.
+    return (4 * (problem.data.counts.sum(-1) / 100) ** (2 / 9) + 1e-9).astype(int)
 
 
 def meat(problem: Problem, estimate: Estimate, **simulation: Any) -> Array | None:
@@ -60,28 +71,34 @@ def meat(problem: Problem, estimate: Estimate, **simulation: Any) -> Array | Non
     if not is_traced(estimate) and not np.isfinite(estimate.root).all():
         return estimate.root
     likelihood = problem.spec.likelihood
+    theta = likelihood.program(_theta)(problem.plan.chart, estimate.u)
     if kind == "expected":
-        matrix = _expected(problem, estimate, **simulation)
+        matrix = _expected(problem, theta, estimate.root, **simulation)
     else:
-        matrix = derivatives.soundly(likelihood, _score_variance, problem, estimate)
+        matrix = _score_variance(problem, theta, estimate.root)
     return matrix if kind in ROBUST else likelihood.program(_invert)(matrix, estimate.root)
 
 
 def interior_theta(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Array:
     """The estimate, a hair inside any edge that it is on, where the formula may be undefined."""
-    return problem.plan.chart.theta(likelihood.layout, estimate.u)
+    return _theta(likelihood, problem.plan.chart, estimate.u)
 
 
-def _expected(problem: Problem, estimate: Estimate, **simulation: Any) -> Array:
-    likelihood, law = problem.spec.likelihood, problem.spec.law
-    theta = likelihood.program(interior_theta)(problem, estimate)
-    sample = covariates(likelihood, problem.data.sample)
-    if is_traced(theta):
-        information, error = law.traced_information(theta, *sample)
-        information = jnp.where(error < 1e-6, information, jnp.nan)
-    else:
-        information = law.information(theta, *sample, **simulation)
-    return estimate.root.T @ information @ estimate.root
+def _theta(likelihood: Likelihood, chart: Chart, u: Array) -> Array:
+    return chart.theta(likelihood.layout, u)
+
+
+def _expected(problem: Problem, theta: Array, root: Array, **simulation: Any) -> Array:
+    law, sample = problem.spec.law, covariates(problem.spec.likelihood, problem.data.sample)
+    if not under_transform():
+        return law.information(theta, *sample, axes=root, **simulation)
+    # Quadrature would labour over a failed lane's NaN, and hold up the rest of its batch.
+    usable = jnp.isfinite(root).all()
+    theta = jnp.where(usable, theta, problem.spec.layout.start)
+    information, error = law.traced_information(theta, *sample, axes=jnp.where(usable, root, 0))
+    return jnp.where(
+        usable & (law.simulated | (error < QUADRATURE_TOLERANCE)), information, jnp.nan
+    )
 
 
 def _invert(_: Likelihood, matrix: Array, root: Array) -> Array:
@@ -93,32 +110,76 @@ def _invert(_: Likelihood, matrix: Array, root: Array) -> Array:
     )
 
 
-def _score_variance(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Array:
+def _score_variance(problem: Problem, theta: Array, root: Array) -> Array:
     """An estimate of the variance of the whitened score, of the problem's kind."""
     data, kind = problem.data, problem.options.covariance
-    axes = derivatives.along(interior_theta(likelihood, problem, estimate), estimate.root)
-    units = jax.eval_shape(likelihood.terms, estimate.theta, data.sample).size
-    if units == 1 < data.rows:
-        raise InputError(f"The {kind!r} covariance needs logpdf to return one term for each row.")
-    if kind in ("opg", "sandwich"):
-        squared = data.sample.weights**2 / jnp.where(data.counts > 0, data.counts, 1)
-        return derivatives.outer_product(likelihood, data.sample._replace(weights=squared), *axes)
-    weights = jnp.broadcast_to(likelihood.weights(data.sample), units)[: data.rows]
-    scores = derivatives.unit_scores(likelihood, data.sample, *axes)[: data.rows] * weights[:, None]
+    run = partial(derivatives.soundly, problem.spec.likelihood)
     if kind == "hac":
-        return _newey_west(scores, lags_of(problem))
-    # Conditional terms may leave out the first rows of a series.
-    return _between_clusters(scores, weights, data.clusters[-len(scores) :], data.rows)
+        return run(_newey_west, data.sample, theta, root, data.counts, lags_of(problem))
+    if kind == "cluster":
+        padding = (0, len(data.counts) - len(data.clusters))
+        clusters = namespace(data.clusters).pad(data.clusters, padding)
+        return run(_between_clusters, data.sample, theta, root, clusters)
+    return run(_between_rows, data.sample, theta, root, data.counts)
 
 
-def _between_clusters(scores: Array, weights: Array, clusters: Array, most: int) -> Array:
-    totals = jax.ops.segment_sum(scores, clusters, most)
-    count = (jax.ops.segment_sum(weights, clusters, most) > 0).sum()
-    return totals.T @ totals * count / (count - 1)
+def _count_terms(likelihood: Likelihood, sample: Sample, theta: Array) -> int:
+    terms = jax.eval_shape(likelihood.terms, theta, sample).size
+    if terms == 1 < len(sample.weights):
+        raise InputError(
+            'The "opg", "sandwich", "cluster" and "hac" covariances need logpdf to return a '
+            "conditional term for each row, not their sum."
+        )
+    return terms
 
 
-def _newey_west(scores: Array, lags: int) -> Array:
-    """Bartlett's weights arise by themselves from the squares of moving sums."""
-    window = (lags + 1, 1)
-    sums = jax.lax.reduce_window(scores, 0.0, jax.lax.add, window, (1, 1), ((lags, lags), (0, 0)))
-    return sums.T @ sums / (lags + 1)
+def _row_scores(likelihood: Likelihood, sample: Sample, theta: Array, root: Array) -> Array:
+    """The weighted, whitened scores. Conditional terms may leave out the first rows of a series."""
+    terms = _count_terms(likelihood, sample, theta)
+    scores = derivatives.unit_scores(likelihood, sample, *derivatives.along(theta, root))
+    return scores * sample.weights[-terms:, None]
+
+
+def _between_rows(
+    likelihood: Likelihood, sample: Sample, theta: Array, root: Array, counts: Array
+) -> Array:
+    _count_terms(likelihood, sample, theta)
+    squared = sample._replace(weights=sample.weights**2 / jnp.where(counts > 0, counts, 1))
+    return derivatives.outer_product(likelihood, squared, *derivatives.along(theta, root))
+
+
+def _between_clusters(
+    likelihood: Likelihood, sample: Sample, theta: Array, root: Array, clusters: Array
+) -> Array:
+    scores = _row_scores(likelihood, sample, theta, root)
+    rows = len(scores)
+    add = partial(jax.ops.segment_sum, segment_ids=clusters[-rows:], num_segments=len(clusters))
+    totals, count = add(scores), (add(sample.weights[-rows:]) > 0).sum()
+    return totals.T @ totals * jnp.where(count > 1, count / (count - 1), jnp.nan)
+
+
+def _newey_west(
+    likelihood: Likelihood, sample: Sample, theta: Array, root: Array, counts: Array, lags: Array
+) -> Array:
+    """Bartlett's weights arise by themselves from the squares of moving sums.
+
+    A row lasts for as many periods as it counts. A moving sum then runs straight between the times
+    at which an end of its window passes from row to row, so each run is summed in closed form.
+    """
+    scores = _row_scores(likelihood, sample, theta, root)
+    counts = jax.lax.stop_gradient(counts[-len(scores) :])
+    ends = jnp.append(0, counts.cumsum())
+    totals = jnp.pad(scores, ((1, 0), (0, 0))).cumsum(0)
+    rates = jnp.pad(scores / jnp.where(counts > 0, counts, 1)[:, None], ((0, 1), (0, 0)))
+
+    def total_until(times: Array) -> Array:
+        row = jnp.searchsorted(ends, jnp.maximum(times, 0), side="right") - 1
+        return totals[row] + rates[row] * jnp.maximum(times - ends[row], 0)[:, None]
+
+    times = jnp.sort(jnp.append(ends, ends + lags + 1))
+    sums = total_until(times) - total_until(times - lags - 1)
+    periods, rise = jnp.diff(times)[:, None], jnp.diff(sums, axis=0)
+    slope = rise / jnp.maximum(periods, 1)
+    mean = sums[:-1] + (rise + slope) / 2
+    squares = (periods * mean).T @ mean + (periods * (periods**2 - 1) / 12 * slope).T @ slope
+    return jnp.where((counts % 1).any(), jnp.nan, squares / (lags + 1))

@@ -13,6 +13,7 @@ from jaxmle._numerics.compiling import under_transform
 def solve(problem: Problem, starts: Any = None) -> Solution:
     """Solve one problem, whether its arrays are concrete or traced."""
     covariance.check_kind(problem)
+    bias.check(problem)
     maxima = None
     if starts is not None:
         estimate, maxima = best_of(problem, starts)

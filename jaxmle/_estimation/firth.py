@@ -1,0 +1,178 @@
+"""Solve Firth's adjusted score equations.
+
+In general they are the gradient of nothing, and their Jacobian needs derivatives of expectations.
+So this is Fisher scoring on the declared scale, sped up by Broyden's updates. A step must gain in
+the log-likelihood plus the adjustment's integral along it, which keeps far starts from cycling.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmle._estimation.adjustment import Adjustment, adjustment, coordinates
+from jaxmle._estimation.climb import climb
+from jaxmle._estimation.estimate import Estimate
+from jaxmle._estimation.plan import Chart
+from jaxmle._estimation.problem import Problem
+from jaxmle._likelihood import derivatives
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._numerics.arrays import Array, namespace, while_loop
+from jaxmle._numerics.compiling import under_transform
+from jaxmle._spec.errors import InputError
+
+_MOST_STEPS = 150
+_MOST_CUTS = 15  # steps in a row that a domain cuts short, before the root is taken to be outside
+_SOLVED = 1e-9  # in standard errors
+_NOISY = 1e-6  # below this, a residual that has stopped shrinking is the quadrature's error
+_SHORTEST = 1e-30
+
+
+class Point(NamedTuple):
+    theta: Array
+    u: Array
+    axes: Array  # as in Adjustment; the vectors below are in their coordinates
+    loglik: Array
+    shift: Array
+    residual: Array  # the adjusted score
+
+
+class Search(NamedTuple):
+    point: Point
+    inverse: Array  # Broyden's inverse of minus the Jacobian
+    share: Array  # of the full step, that ``trial`` lies at
+    trial: Array
+    steps: Array
+    cuts: Array
+    solved: Array
+    done: Array
+
+    @property
+    def leaves_domain(self) -> Array:
+        return ~self.solved & (self.cuts > 0)
+
+
+def solve(problem: Problem, theta: Array, u: Array, basis: Array, wanted: Array) -> Search:
+    """Search from ``theta``, which is ``u`` in search coordinates. It can be traced."""
+    advance = problem.spec.likelihood.thorough.program(_advance)
+
+    def iterate(search: Search) -> Search:
+        try:
+            expected = adjustment(problem, search.trial, search.point.axes)
+        except InputError:
+            if under_transform() or search.steps == 0:
+                raise
+            unknown = np.full_like(basis, np.nan)
+            expected = Adjustment(unknown, unknown[0], unknown, unknown)
+        return advance(problem.data.sample, problem.plan.chart, search, expected)
+
+    zeros, count = np.zeros(len(u)), np.int64(0)
+    point = Point(theta, u, basis, np.float64(0), zeros, zeros)
+    search = Search(point, np.eye(len(u)), np.float64(1), theta, count, count, np.False_, ~wanted)
+    return while_loop(lambda search: ~search.done, iterate, search)
+
+
+def residual(problem: Problem, theta: Array, basis: Array) -> Array:
+    """The whitened adjusted score."""
+    likelihood, expected = problem.spec.likelihood.thorough, adjustment(problem, theta, basis)
+    return _point(likelihood, problem.data.sample, theta, theta, expected).residual
+
+
+def early_stop(problem: Problem, estimate: Estimate, wanted: Array) -> Array:
+    """Search coordinates that fit nearly as well as a runaway ``estimate``, and are not far out.
+
+    Far out the information vanishes, so the ascent is retraced only until little is left to gain.
+    A start that had little to gain may be far out itself, so the model's own is tried then.
+    """
+    likelihood, plan, xp = problem.spec.likelihood, problem.plan, namespace(wanted)
+    search = (likelihood.thorough if under_transform() else likelihood).program(climb)
+    enough = estimate.loglik - plan.free.sum() / 2
+    if xp is np and not wanted:
+        return plan.start
+    own = xp.where(plan.chart.held, plan.chart.values, likelihood.layout.start)
+    own = likelihood.program(coordinates)(plan.chart, own, plan.start)
+    own = xp.where(xp.isfinite(own), own, plan.start)
+
+    def retrace(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        start, steps, best, _ = state
+        summit = search(problem.data.sample, plan._replace(start=start, max_steps=steps))
+        reached = summit.value >= enough
+        suspect = reached & (steps == 0) & (start != own).any()
+        going = (suspect | ~reached) & (steps < estimate.steps + _MOST_STEPS)
+        best = xp.where(reached, summit.u, best)
+        return xp.where(suspect, own, start), steps + ~suspect + steps // 4, best, going
+
+    return while_loop(
+        lambda state: state[3], retrace, (plan.start, np.int64(0), plan.start, wanted)
+    )[2]
+
+
+def _point(
+    likelihood: Likelihood, sample: Sample, theta: Array, u: Array, expected: Adjustment
+) -> Point:
+    axes, shift = expected.axes, expected.shift
+    straight = derivatives.along(theta, axes)
+    loglik, score = derivatives.value_and_score(likelihood, sample, *straight)
+    return Point(theta, u, axes, loglik, shift, score + shift)
+
+
+def _advance(
+    likelihood: Likelihood, sample: Sample, chart: Chart, search: Search, expected: Adjustment
+) -> Search:
+    """Take or refuse the trial point, and choose the next."""
+    old, first = search.point, search.steps == 0
+    u = coordinates(likelihood, chart, search.trial, old.u)
+    new = _point(likelihood, sample, search.trial, u, expected)
+    step = search.share * search.inverse @ old.residual
+    usable = jnp.isfinite(new.loglik + new.residual.sum())
+    taken = usable & (first | _gains(old, new, step, expected))
+    point = jax.tree.map(lambda a, b: jnp.where(taken, a, b), new, old)
+
+    size, before = jnp.linalg.norm(new.residual), jnp.linalg.norm(old.residual)
+    small = (size < _SOLVED) | ((size < _NOISY) & (size > before / 2))
+    # On the way to an edge or to infinity the residual may vanish, but the information never rests.
+    at_rest = (abs(jnp.diag(expected.factor) - 1) < 1e-4).all() & (search.cuts == 0)
+    solved = taken & small & at_rest
+
+    inverse = jnp.where(taken, _updated(search.inverse, step, old, new), search.inverse)
+    share = jnp.where(taken, 1, search.share / 2)
+    share, trial, cut = _shorten(likelihood, sample, chart, point, inverse @ point.residual, share)
+    steps, cuts = search.steps + 1, jnp.where(cut, search.cuts + 1, search.cuts * ~taken)
+    spent = (steps >= _MOST_STEPS) | (cuts >= _MOST_CUTS) | ~(share > _SHORTEST)
+    done = solved | spent | (first & ~usable)
+    return Search(point, inverse, share, trial, steps, cuts, solved, done)
+
+
+def _gains(old: Point, new: Point, step: Array, expected: Adjustment) -> Array:
+    """Whether the step gained a fair part of what it promised, the adjustment by a trapezoid."""
+    same_step = expected.factor.T @ expected.information @ step  # along the new axes
+    gain = new.loglik - old.loglik + (old.shift @ step + new.shift @ same_step) / 2
+    return gain >= 0.1 * old.residual @ step - 1e-11 * (1 + abs(old.loglik))
+
+
+def _updated(inverse: Array, step: Array, old: Point, new: Point) -> Array:
+    """Broyden's update; or plain scoring afresh, where a secant would mislead."""
+    foretold = inverse @ (old.residual - new.residual)
+    agreement = step @ foretold
+    inverse = inverse + jnp.outer(step - foretold, step @ inverse) / agreement
+    ascends = new.residual @ inverse @ new.residual > 0
+    sound = (agreement > 0.01 * step @ step) & (step @ step < 1) & ascends
+    return jnp.where(sound, inverse, jnp.eye(len(step)))
+
+
+def _shorten(
+    likelihood: Likelihood, sample: Sample, chart: Chart, point: Point, step: Array, share: Array
+) -> tuple[Array, Array, Array]:
+    """Halve a step until it is worth an expectation. Also whether a domain cut it short."""
+    move, slope = point.axes @ step, point.shift @ step
+
+    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        share = state[0] / 2
+        theta = point.theta + share * move
+        inside = jnp.isfinite(coordinates(likelihood, chart, theta, point.u)).all()
+        gain = likelihood.total(theta, sample) - point.loglik + share * slope
+        return share, state[1] | ~inside, ~(inside & (gain > -1)) & (share > _SHORTEST)
+
+    share, cut, _ = jax.lax.while_loop(lambda state: state[2], halve, (2.0 * share, False, True))
+    return share, point.theta + share * move, cut

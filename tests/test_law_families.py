@@ -14,7 +14,7 @@ from scipy import special, stats
 
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law import law_of
-from jaxmle._likelihood.law.draws import uniforms
+from jaxmle._likelihood.law.uniforms import uniforms
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.domains import interval, positive, real, unit
 from jaxmle._spec.layout import Layout
@@ -242,10 +242,12 @@ def test_draws_invert_the_distribution_function(case):
 @every_case
 def test_quantiles_and_tail_probabilities(case):
     law, theta = law_for(case.model), np.array(case.theta)
-    y = np.concatenate([law.quantile(theta, {}, 1, q)[0] for q in (0.01, 0.6)])
+    y = np.concatenate([law.quantile(theta, {}, 1, q, theta != theta)[0] for q in (0.01, 0.6)])
     assert (case.cdf(y) > np.array([0.01, 0.6]) - case.tolerance).all()
     assert (case.cdf(just_below(case, y)) < np.array([0.01, 0.6]) + case.tolerance).all()
-    below, up_to = law.cdf(theta, {"y": y})
+    below, at, above = np.exp(law.log_tails(theta, {"y": y}))
+    up_to = below + at
+    np.testing.assert_allclose(up_to + above, 1, atol=case.tolerance)
     np.testing.assert_allclose(up_to, case.cdf(y), atol=case.tolerance, rtol=0)
     np.testing.assert_allclose(below, case.cdf(just_below(case, y)), atol=case.tolerance, rtol=0)
 

@@ -1,87 +1,169 @@
-"""Draws by inversion, from tables that all replicates share."""
+"""Draws by inversion: from tables where the rows can have them, and else row by row."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
-from jaxmle._likelihood.law.survey import Patch, Survey
-from jaxmle._numerics.arrays import Array
+from jaxmle._likelihood.law import kin, rows, traced
+from jaxmle._likelihood.law.kin import Placement, Probes
+from jaxmle._likelihood.law.response import Response, pick_atom
+from jaxmle._likelihood.law.survey import Patch, Survey, survey_of
+from jaxmle._likelihood.law.uniforms import uniforms
+from jaxmle._numerics.arrays import Array, namespace
 from jaxmle._numerics.quadrature import table
 from jaxmle._numerics.quadrature.table import Table
+from jaxmle._numerics.sound.logarithm import log
+from jaxmle._spec.schema import Columns
 
-_FAINTEST = 1e-12
-_MOST_ROWS = 30_000
-_MOST_CELLS = 2_000_000  # 160 MB
+_FEW_ROWS = 48  # whose own tables are as quick to make as a shared one
+_MOST_COUNT_ROWS = 20_000  # beyond which adding up small counts beats making their tables
+_MOST_BYTES = 2**27
+_SPOT_CHECKS = 256  # rows whose mass is checked ahead of draws that have no table
+_SMALL_COUNT = 500  # terms
+_FRESH_PROBES = 6
 
 
-class Tables(NamedTuple):
+class _Tables(NamedTuple):
     """The distribution of each distinct row."""
 
     atoms: Array  # (rows, A)
     thresholds: Array  # (rows, A), their cumulative probabilities
     range: Table | None
-    discrete: Array
 
 
-def build(survey: Survey) -> Tables | None:
+class Drawers:
+    """Makes a response's drawers. Each is a method here, with its arrays as arguments."""
+
+    def __init__(self, response: Response) -> None:
+        self._response, self._name = response, response.density.response
+
+    def fixed(self, theta: Array, columns: Columns, n: int, normalise: bool) -> Partial:
+        """``key -> drawn columns``, by the quickest means that these rows allow."""
+        survey, index = survey_of(self._response, theta, columns, n, normalise=normalise)
+        if survey.size > _FEW_ROWS and (kinship := kin.find(survey)):
+            placement = Placement(*(field[index] for field in kinship.placement))
+            return _bind(self._shifted, kinship.table, placement)
+        many = survey.size > _MOST_COUNT_ROWS and survey.kind.discrete and not normalise
+        if not (many and _has_small_counts(survey)) and (tables := _tabulate(survey)):
+            return _bind(self._tabled, tables, index)
+        return _bind(_with_columns, self._row_by_row(survey), columns)
+
+    def fresh(self, theta: Array, sample: Columns, normalise: bool) -> Partial:
+        """``(key, columns) -> drawn columns``, quickest for columns like those of ``sample``."""
+        survey, _ = survey_of(
+            self._response, theta, sample, rows.length(sample, 1), normalise=normalise
+        )
+        if kinship := kin.find(survey):
+            origin, scale = kinship.placement
+            design = _design(survey.columns)
+            sizes = np.abs(design).max(axis=0) + 1e-300
+            fitted = np.linalg.lstsq(design / sizes, np.hstack([origin, np.log(scale)]))[0]
+            probes = _thinned(kinship.probes)
+            return _bind(self._linear, survey.theta, kinship.table, probes, fitted / sizes[:, None])
+        return self._row_by_row(survey)
+
+    def _row_by_row(self, survey: Survey) -> Partial:
+        return _bind(self._summed if _has_small_counts(survey) else self._marched, survey.theta)
+
+    def _tabled(self, tables: _Tables, row: Array, key: Array) -> Columns:
+        u, thresholds = uniforms(key, len(row)), tables.thresholds[row]
+        y = jnp.zeros(len(row))
+        if tables.range is not None:
+            rest = jnp.abs(u - thresholds[:, -1]) + 1e-300 if thresholds.size else u
+            y = table.look_up(tables.range, row, log(rest / (1 - u)))
+            y = jnp.floor(y) if self._response.known_kind.discrete else y
+        return {self._name: pick_atom(u, tables.atoms[row], thresholds, y)}
+
+    def _shifted(self, standard: Table, placement: Placement, key: Array) -> Columns:
+        u = uniforms(key, len(placement.origin))
+        z = table.look_up(standard, jnp.zeros((), np.int32), log(u / (1 - u)))
+        return {self._name: Placement(*(field[:, 0] for field in placement)).point(z)}
+
+    def _linear(
+        self,
+        theta: Array,
+        standard: Table,
+        probes: Probes,
+        coefficients: Array,
+        key: Array,
+        columns: Columns,
+    ) -> Columns:
+        """Guess that origin and log scale are linear in the columns, and march where that fails."""
+        columns = self._response.covariates(columns)
+        guess = _design(columns) @ coefficients
+        placement = Placement(guess[:, :1], jnp.exp(guess[:, 1:]))
+        good = probes.match(lambda y: self._response.grid(None, theta, columns, y)[0], placement)
+
+        def mend(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            marched = self._marched(theta, key, columns)[self._name]
+            return jnp.zeros((), bool), jnp.where(good, state[1], marched)
+
+        y = self._shifted(standard, placement, key)[self._name]
+        # Under vmap, a cond would always run both of its branches.
+        return {self._name: jax.lax.while_loop(lambda state: state[0], mend, (~good.all(), y))[1]}
+
+    def _summed(self, theta: Array, key: Array, columns: Columns) -> Columns:
+        return {self._name: traced.count_up(self._response, theta, *self._inputs(key, columns))}
+
+    def _marched(self, theta: Array, key: Array, columns: Columns) -> Columns:
+        return {self._name: traced.draw(self._response, theta, *self._inputs(key, columns))}
+
+    def _inputs(self, key: Array, columns: Columns) -> tuple[Array, Columns]:
+        columns = jax.tree.map(jnp.asarray, self._response.covariates(columns))
+        return uniforms(key, rows.length(columns, 1)), columns
+
+
+def _bind(function: Callable[..., Columns], *arrays: Any) -> Partial:
+    return Partial(function, *jax.device_put(arrays))
+
+
+def _with_columns(drawer: Partial, columns: Columns, key: Array) -> Columns:
+    return drawer(key, columns)
+
+
+def _design(columns: Columns) -> Array:
+    n, xp = rows.length(columns, 1), namespace(columns)
+    return xp.hstack([xp.ones((n, 1)), *(columns[name].reshape(n, -1) for name in sorted(columns))])
+
+
+def _thinned(probes: Probes) -> Probes:
+    """A fixed number of probes, spread over the bulk and the near tails."""
+    levels = 1 / (1 + np.exp(np.linspace(-7, 7, _FRESH_PROBES)))
+    index = np.searchsorted(np.cumsum(probes.mass), levels)
+    mass = np.full((1, _FRESH_PROBES), 1 / _FRESH_PROBES)
+    return Probes(probes.z[:, index], probes.log_density[:, index], mass)
+
+
+def _has_small_counts(survey: Survey) -> bool:
+    """Whether some rows, whose mass is checked on the way, have few integers that matter."""
+    spread = np.unique(np.linspace(0, survey.size - 1, _SPOT_CHECKS).astype(int))
+    small = survey.kind.discrete
+    for patch in survey.patches(spread):
+        panels = patch.integral.panels
+        far = panels.stop - patch.extent.low[panels.row, 0] > _SMALL_COUNT
+        small &= panels.masses[far].sum() < 1e-6
+    return small
+
+
+def _tabulate(survey: Survey) -> _Tables | None:
     """Tables for a survey's rows, unless they would take too much memory."""
-    if survey.size > _MOST_ROWS:
-        return None
     atoms, thresholds = np.empty((2, survey.size, survey.kind.atoms))
     cells: list[table.Cells] = []
+    done = 0
     for patch in survey.patches():
-        atoms[patch.rows] = patch.extent.atoms
-        thresholds[patch.rows] = _thresholds(patch)
+        atoms[patch.rows], thresholds[patch.rows] = patch.extent.atoms, _thresholds(patch)
         if patch.line:
-            for part in table.tabulate(patch.line, patch.integral.panels, _FAINTEST):
-                cells.append(part._replace(row=patch.rows[part.row]))
-        if sum(len(part.row) for part in cells) > _MOST_CELLS:
+            parts = table.tabulate(patch.line, patch.integral.panels)
+            cells += [part._replace(row=patch.rows[part.row]) for part in parts]
+        done += len(patch.rows)
+        used = sum(field.nbytes for field in jax.tree.leaves(cells))
+        if used / done * survey.size > _MOST_BYTES:
             return None
-    return Tables(
-        atoms,
-        thresholds,
-        table.assemble(survey.size, cells) if cells else None,
-        survey.kind.discrete,
-    )
-
-
-def draw(tables: Tables, row: Array, key: Array) -> Array:
-    """One draw for each entry of ``row``, which indexes the tables."""
-    u, thresholds = uniforms(key, len(row)), tables.thresholds[row]
-    y = jnp.zeros(len(row))
-    if tables.range is not None:
-        rest = u - thresholds[:, -1] if thresholds.size else u
-        y = table.look_up(tables.range, row, jnp.log(jnp.abs(rest) / (1 - u)))
-        y = jnp.where(tables.discrete, jnp.floor(y), y)
-    return pick_atom(u, tables.atoms[row], thresholds, y)
-
-
-def pick_atom(u: Array, atoms: Array, thresholds: Array, otherwise: Array) -> Array:
-    """The first atom whose threshold is at least ``u``, if there is one."""
-    for index in reversed(range(atoms.shape[1])):
-        otherwise = jnp.where(u <= thresholds[:, index], atoms[:, index], otherwise)
-    return otherwise
-
-
-def uniforms(key: Array, n: int) -> Array:
-    """Uniform numbers strictly between 0 and 1: the SplitMix64 stream that the key seeds.
-
-    JAX's own generator costs more on a CPU than all the rest of a draw. SplitMix64 is from Steele,
-    Lea and Flood (2014), "Fast splittable pseudorandom number generators".
-    """
-    words = jax.random.key_data(key).astype(np.uint64)
-    seed = _mix((words[-2] << np.uint64(32)) | words[-1])
-    bits = _mix(seed + jnp.arange(1, n + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15))
-    mantissa = (bits >> np.uint64(12)) | np.float64(1.0).view(np.uint64)
-    return jax.lax.bitcast_convert_type(mantissa, np.float64) - (1 - 2.0**-53)
-
-
-def _mix(z: Array) -> Array:
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return _Tables(atoms, thresholds, table.assemble(survey.size, cells) if cells else None)
 
 
 def _thresholds(patch: Patch) -> Array:

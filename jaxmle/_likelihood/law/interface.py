@@ -46,6 +46,9 @@ class Law:
     required: tuple[str, ...] = ()
     """Those of ``reads`` that have no default."""
 
+    support_requires: tuple[str, ...] = ()
+    """Those of ``required`` that the support reads."""
+
     def __init__(self, density: Density) -> None:
         self.density = density
 
@@ -107,16 +110,22 @@ class Law:
         """``information`` under a trace, and its relative error."""
         raise self._undeclared()
 
-    def mean(self, theta: Array, columns: Columns, n: int) -> tuple[Array, Array]:
-        """Each row's mean (n,), and its gradient (n, K)."""
+    def mean(self, theta: Array, columns: Columns, n: int, moving: Array) -> tuple[Array, Array]:
+        """Each row's mean (n,), and its gradient (n, K), which is 0 outside the mask ``moving``."""
         raise self._no_support()
 
-    def quantile(self, theta: Array, columns: Columns, n: int, q: float) -> tuple[Array, Array]:
-        """Each row's least y with P(Y ≤ y) ≥ q (n,), and its gradient (n, K)."""
+    def quantile(
+        self, theta: Array, columns: Columns, n: int, q: float, moving: Array
+    ) -> tuple[Array, Array]:
+        """Likewise each row's least y with P(Y ≤ y) ≥ q. One that moves in jumps has no gradient."""
         raise self._no_support()
 
-    def cdf(self, theta: Array, columns: Columns, *, upper: bool = False) -> tuple[Array, Array]:
-        """P(Y < y) and P(Y ≤ y), or with ``upper`` P(Y > y) and P(Y ≥ y), precise when small."""
+    def log_tails(self, theta: Array, columns: Columns) -> tuple[Array, Array, Array]:
+        """The logs of P(Y < y), P(Y = y) and P(Y > y) in each row, precise however small."""
+        raise self._no_support()
+
+    def ends(self, theta: Array, columns: Columns, n: int) -> tuple[Array, Array]:
+        """Bounds on each row's response that hold whatever the parameters are."""
         raise self._no_support()
 
     def _also_reads(self, signature: Signature, supplied: tuple[str, ...] = ()) -> None:

@@ -1,6 +1,8 @@
 """The law of a scalar response, from its log-density and its support alone."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,16 +11,13 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxmle._likelihood.density import Density
-from jaxmle._likelihood.law import draws as drawing
 from jaxmle._likelihood.law import rows, summaries, traced
+from jaxmle._likelihood.law.draws import Drawers
 from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, moved_by
 from jaxmle._likelihood.law.response import Response, unflatten
-from jaxmle._likelihood.law.survey import NotFinite, Survey
+from jaxmle._likelihood.law.survey import NotFinite, Survey, survey_of
 from jaxmle._numerics.arrays import Array
-from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
-
-_SPOT_CHECKS = 256  # rows whose mass is checked ahead of draws that have no table
 
 # Probing a density far out in its tails overflows as a matter of course.
 _quiet = np.errstate(all="ignore")
@@ -32,18 +31,13 @@ class QuadratureLaw(Law):
         self._response = Response(density, support)
         if self._response.signature:
             self._also_reads(self._response.signature)
+        self.support_requires = self.required
         self._traced = jax.jit(functools.partial(traced.expect, self._response), static_argnums=1)
-        self._score = self._response.score(np.ones(density.layout.size, bool))
+        self._drawers = Drawers(self._response)
 
     @_quiet
     def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
-        columns = self._response.covariates(columns)
-        survey, index = self._survey(theta, columns, n, normalise=normalise)
-        tables = drawing.build(survey)
-        if tables is None:
-            self._spot_check(theta, columns)
-            return Partial(self._draw_untabled, *jax.device_put((theta, columns, index)))
-        return Partial(self._draw_tabled, *jax.device_put((tables, index)))
+        return self._drawers.fixed(theta, self._response.covariates(columns), n, normalise)
 
     @_quiet
     def fresh_drawer(
@@ -53,8 +47,7 @@ class QuadratureLaw(Law):
         if not columns:
             drawer = self.drawer(theta, {}, rows.length(sample, n), normalise=normalise)
             return Partial(_ignore_columns, drawer)
-        self._spot_check(theta, columns)
-        return Partial(self._draw_fresh, theta)
+        return self._drawers.fresh(theta, columns, normalise)
 
     @_quiet
     def expect(
@@ -104,36 +97,29 @@ class QuadratureLaw(Law):
         return self._traced(score, True, theta, self._response.covariates(columns), weights, axes)
 
     @_quiet
-    def mean(self, theta: Array, columns: Columns, n: int) -> tuple[Array, Array]:
-        survey, index = self._survey(theta, columns, n, Partial(self._mean_terms))
-        value, gradient = summaries.with_gradient(summaries.mean, survey)
-        return value[index], gradient[index]
+    def mean(self, theta: Array, columns: Columns, n: int, moving: Array) -> tuple[Array, Array]:
+        return self._summary(summaries.mean, self._mean_terms, theta, columns, n, moving)
 
     @_quiet
-    def quantile(self, theta: Array, columns: Columns, n: int, q: float) -> tuple[Array, Array]:
-        if np.ndim(q) or not 0 < q < 1:
-            raise InputError(f"quantile must be a number strictly between 0 and 1, not {q!r}.")
-        survey, index = self._survey(theta, columns, n, self._score)
-        value, gradient = summaries.with_gradient(functools.partial(summaries.quantile, q), survey)
-        return value[index], gradient[index]
+    def quantile(
+        self, theta: Array, columns: Columns, n: int, q: float, moving: Array
+    ) -> tuple[Array, Array]:
+        summarise = functools.partial(summaries.quantile, q)
+        return self._summary(summarise, _score_terms, theta, columns, n, moving)
 
     @_quiet
-    def cdf(self, theta: Array, columns: Columns, *, upper: bool = False) -> tuple[Array, Array]:
-        table = rows.distinct(columns, len(columns[self.density.response]))
-        survey = Survey(self._response, theta, self._response.covariates(table.columns), table.size)
-        beyond, at = np.empty((2, table.size))
-        for patch in survey.patches():
-            y = table.columns[self.density.response][patch.rows]
-            beyond[patch.rows] = summaries.tail(patch, y, 1.0 if upper else -1.0)[:, 0]
-            at[patch.rows] = summaries.probability_at(survey, patch, y)
-        return np.clip(beyond, 0, 1)[table.index], np.clip(beyond + at, 0, 1)[table.index]
+    def log_tails(self, theta: Array, columns: Columns) -> tuple[Array, Array, Array]:
+        y = columns[self.density.response]
+        cases = rows.distinct(columns, len(y))
+        survey, index = survey_of(self._response, theta, cases.columns, cases.size)
+        below, at, above = summaries.log_tails(survey, index, cases.columns[self.density.response])
+        return below[cases.index], at[cases.index], above[cases.index]
 
-    def _survey(
-        self, theta: Array, columns: Columns, n: int, f: RowFunction | None = None, **options: bool
-    ) -> tuple[Survey, Array]:
-        """A survey of the distinct rows, and which of them each row is."""
-        table = rows.distinct(self._response.covariates(columns), n)
-        return Survey(self._response, theta, table.columns, table.size, f, **options), table.index
+    def ends(self, theta: Array, columns: Columns, n: int) -> tuple[Array, Array]:
+        if self._response.moves:
+            return np.full(n, -np.inf), np.full(n, np.inf)
+        points = np.hstack(self._response.host_extents(theta, columns, n))
+        return points.min(axis=1), points.max(axis=1)
 
     def _weighted(
         self, theta: Array, columns: Columns, weights: Array, f: RowFunction, squared: bool
@@ -143,7 +129,7 @@ class QuadratureLaw(Law):
         if weights.any() and not weights.all():
             columns = rows.take(jax.tree.map(np.asarray, columns), weights != 0)
             weights = weights[weights != 0]
-        survey, index = self._survey(theta, columns, len(weights), f, squared=squared)
+        survey, index = survey_of(self._response, theta, columns, len(weights), f, squared=squared)
         return survey, np.bincount(index, weights, survey.size)
 
     def _outer(
@@ -158,26 +144,34 @@ class QuadratureLaw(Law):
                 total += (scores.T * (weights[patch.rows[row], None] * masses).ravel()) @ scores
         return (total + total.T) / 2
 
-    def _mean_terms(self, theta: Array, row: Columns) -> tuple[Array, Array, Array]:
-        y, score = row[self.density.response], self._score(theta, row)
-        return y, score, y * score
+    def _summary(
+        self,
+        summarise: summaries.Summarise,
+        terms: Callable[..., Any],
+        theta: Array,
+        columns: Columns,
+        n: int,
+        moving: Array,
+    ) -> tuple[Array, Array]:
+        """Where the score fails to give a gradient, it comes from central differences."""
+        score = self._response.score(moving) if moving.any() else None
+        survey, index = survey_of(self._response, theta, columns, n, Partial(terms, score))
+        found = summaries.gather(summarise, survey)
+        gradient = np.zeros((survey.size, len(theta))) if score is None else found.gradient
+        plain = dataclasses.replace(survey, f=Partial(terms, None))
+        for k in np.flatnonzero(moving & ~np.isfinite(gradient[~found.jumps]).all(axis=0)):
+            slope = summaries.difference(summarise, plain, found.value, k)
+            gradient[:, k] = np.where(np.isfinite(gradient[:, k]), gradient[:, k], slope)
+        gradient = np.where(moving, np.where(found.jumps[:, None], np.nan, gradient), 0.0)
+        return found.value[index], gradient[index]
 
-    def _spot_check(self, theta: Array, columns: Columns) -> None:
-        size = rows.length(columns, 1)
-        spread = np.unique(np.linspace(0, size - 1, _SPOT_CHECKS).astype(int))
-        sample = rows.take(jax.tree.map(np.asarray, columns), spread)
-        list(self._survey(theta, sample, len(spread), None)[0].patches())
+    def _mean_terms(self, score: Partial | None, theta: Array, row: Columns) -> tuple[Array, ...]:
+        y, slopes = row[self.density.response], _score_terms(score, theta, row)
+        return y, slopes, y * slopes
 
-    def _draw_tabled(self, tables: drawing.Tables, index: Array, key: Array) -> Columns:
-        return {self.density.response: drawing.draw(tables, index, key)}
 
-    def _draw_untabled(self, theta: Array, columns: Columns, index: Array, key: Array) -> Columns:
-        return {self.density.response: traced.draw(self._response, len(index), theta, key, columns)}
-
-    def _draw_fresh(self, theta: Array, key: Array, columns: Columns) -> Columns:
-        columns = jax.tree.map(jnp.asarray, self._response.covariates(columns))
-        y = traced.draw(self._response, rows.length(columns, 1), jnp.asarray(theta), key, columns)
-        return {self.density.response: y}
+def _score_terms(score: Partial | None, theta: Array, row: Columns) -> Array:
+    return jnp.zeros(0) if score is None else score(theta, row)
 
 
 def _ignore_columns(drawer: Partial, key: Array, columns: Columns) -> Columns:

@@ -52,6 +52,11 @@ class Response:
     def kind(self, theta: Array, columns: Columns) -> Kind:
         if self._kind is None:
             jax.eval_shape(lambda *arguments: self.extents(*arguments, 0), theta, columns)
+        return self.known_kind
+
+    @property
+    def known_kind(self) -> Kind:
+        """The kind, once the support has been looked at."""
         assert self._kind is not None
         return self._kind
 
@@ -127,6 +132,13 @@ def atom_masses(log_density: Array, atoms: Array) -> Array:
     earlier = np.tri(atoms.shape[1], k=-1, dtype=bool)[None]
     repeated = ((atoms[:, :, None] == atoms[:, None]) & earlier).any(axis=2)
     return xp.exp(xp.where(repeated | xp.isnan(log_density), -xp.inf, log_density))
+
+
+def pick_atom(u: Array, atoms: Array, thresholds: Array, otherwise: Array) -> Array:
+    """The first atom whose threshold is at least ``u``, if there is one."""
+    for index in reversed(range(atoms.shape[1])):
+        otherwise = jnp.where(u <= thresholds[:, index], atoms[:, index], otherwise)
+    return otherwise
 
 
 def hints(theta: Array, rows: int) -> Array:

@@ -13,6 +13,7 @@ from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law import rows
 from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, moved_by
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
+from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._numerics.arrays import Array
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
@@ -116,8 +117,7 @@ class SampledLaw(_DrawsBySampler):
     ) -> Any:
         if draws is not None and (not isinstance(draws, int | np.integer) or draws < 2):
             raise InputError(f"draws must be a whole number of at least 2, not {draws!r}.")
-        key = seed if isinstance(seed, jax.Array) and seed.dtype.kind != "i" else None
-        key = jax.random.key(0 if seed is None else seed) if key is None else key
+        key = jax.random.wrap_key_data(read_seed(0 if seed is None else seed), impl="threefry2x32")
         value, _ = self._average(as_argument(f), draws, _DRAWS, theta, columns, weights, key)
         value = jax.device_get(value)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):

@@ -19,7 +19,8 @@ from jaxmle._likelihood.law.response import (
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.quadrature import adaptive
 from jaxmle._numerics.quadrature.adaptive import Integral, Line, Panels
-from jaxmle._numerics.quadrature.locate import locate, peaks
+from jaxmle._numerics.quadrature.chart import Chart
+from jaxmle._numerics.quadrature.locate import LogDensity, locate, peaks
 from jaxmle._numerics.quadrature.panel import NODES
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -119,8 +120,8 @@ class Survey:
         self.template = self.f and self.response.template(self.f, self.theta, self.columns)
         self.width = flat_size(self.template)
 
-    def patches(self, *, sweep: bool = False) -> Iterator[Patch]:
-        """Patches that cover every row once. Each has a mass of 1.
+    def patches(self, rows: Array | None = None, *, sweep: bool = False) -> Iterator[Patch]:
+        """Patches that cover these rows, or all, once. Each has a mass of 1.
 
         With ``sweep``, many rows first try a cheap rule, which serves only for E[f].
         """
@@ -128,15 +129,27 @@ class Survey:
         nodes = 200 if self.kind.ranged else self.kind.atoms
         most = max(2**22 // (nodes * (self.width + 8)), 1)
         searches = _SEARCHES[1:2] if self.normalise else _SEARCHES
-        for first in range(0, self.size, most):
-            rows = np.arange(first, min(first + most, self.size))
-            yield from self._find(rows, (_SWEEP, *searches) if sweep else searches)
+        rows = np.arange(self.size) if rows is None else rows
+        for part in np.array_split(rows, -(-len(rows) // most)):
+            yield from self._find(part, (_SWEEP, *searches) if sweep else searches)
 
     def converged(self) -> Iterator[Patch]:
         """Patches whose E[f] is checked too."""
         for patch in self.patches(sweep=True):
             _check_values(patch)
             yield patch
+
+    def extents(self, rows: Array) -> Extent:
+        return self.response.host_extents(self.theta, tables.take(self.columns, rows), len(rows))
+
+    def log_density(self, rows: Array, extent: Extent) -> LogDensity:
+        """That of the range, as a function of points (rows, m)."""
+        return lambda y: self.evaluate(None, rows, off_atoms(y, extent.atoms))[0]
+
+    def locate(self, rows: Array, extent: Extent, search: _Search = _SEARCHES[0]) -> Chart:
+        guesses = self._wider_hints(rows) if search.scan else hints(self.theta, len(rows))
+        log_density, discrete = self.log_density(rows, extent), self.kind.discrete
+        return locate(log_density, extent.low, extent.high, guesses, discrete, search.magnitudes)
 
     def _find(self, rows: Array, searches: Sequence[_Search]) -> Iterator[Patch]:
         search, *harder = searches
@@ -150,7 +163,7 @@ class Survey:
                 yield from self._find(patch.rows[again], harder)
 
     def _attempt(self, rows: Array, search: _Search) -> Patch:
-        extent = self.response.host_extents(self.theta, tables.take(self.columns, rows), len(rows))
+        extent = self.extents(rows)
         log_density, values = self.evaluate(self.f, rows, extent.atoms)
         masses = atom_masses(log_density, extent.atoms)
         values = np.where(masses[..., None] > 0, values, 0.0)
@@ -165,18 +178,12 @@ class Survey:
 
     def _explore(self, rows: Array, extent: Extent, search: _Search) -> tuple[Line, Array]:
         """Chart the rows, and find points at which their panels should have edges."""
-
-        def log_density(y: Array) -> Array:
-            return self.evaluate(None, rows, off_atoms(y, extent.atoms))[0]
-
-        guesses = self._wider_hints(rows) if search.scan else hints(self.theta, len(rows))
-        low, high, discrete = extent.low, extent.high, self.kind.discrete
-        chart = locate(log_density, low, high, guesses, discrete, search.magnitudes)
+        chart, discrete = self.locate(rows, extent, search), self.kind.discrete
         line = Line(chart, discrete, self.integrands(rows, extent.atoms))
         if not search.scan:
             return line, np.zeros((len(rows), 0))
-        points = np.concatenate([line.scan(search.scan), guesses], axis=1)
-        marks = [peaks(log_density, chart, points, discrete, search.peaks)]
+        points = np.concatenate([line.scan(search.scan), self._wider_hints(rows)], axis=1)
+        marks = [peaks(self.log_density(rows, extent), chart, points, discrete, search.peaks)]
         if discrete:
             # Sum the bulk term by term: sampling misleads where, say, only even counts occur.
             marks.append(chart.center + np.arange(-search.scan // 2, search.scan // 2, NODES))
@@ -233,6 +240,19 @@ class Survey:
         with np.printoptions(threshold=6):
             values = [f"{name} = {column[row]}" for name, column in self.columns.items()]
         return f", where {', '.join(values)}" if values else ""
+
+
+def survey_of(
+    response: Response,
+    theta: Array,
+    columns: Columns,
+    n: int,
+    f: RowFunction | None = None,
+    **options: bool,
+) -> tuple[Survey, Array]:
+    """A survey of the distinct rows of covariates, and which of them each row is."""
+    table = tables.distinct(response.covariates(columns), n)
+    return Survey(response, theta, table.columns, table.size, f, **options), table.index
 
 
 def _falls_short(patch: Patch, search: _Search) -> Array:

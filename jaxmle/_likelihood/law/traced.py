@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmle._likelihood.law import draws
 from jaxmle._likelihood.law.interface import RowFunction
 from jaxmle._likelihood.law.response import (
     Response,
@@ -15,6 +14,7 @@ from jaxmle._likelihood.law.response import (
     hints,
     off_atoms,
     padded_blocks,
+    pick_atom,
 )
 from jaxmle._likelihood.law.rows import take
 from jaxmle._likelihood.law.survey import MASS_TOLERANCE
@@ -25,6 +25,7 @@ from jaxmle._spec.schema import Columns
 from jaxmle._spec.support import Extent
 
 _LANES = 128
+_MOST_TERMS = 100_000
 
 
 def expect(
@@ -73,15 +74,35 @@ def expect(
     return total, jnp.where(jnp.isfinite(total).all(), errors.max(), jnp.inf)
 
 
-def draw(response: Response, rows: int, theta: Array, key: Array, columns: Columns) -> Array:
-    """One draw for each row, with no table."""
-    u = draws.uniforms(key, rows)
+def draw(response: Response, theta: Array, u: Array, columns: Columns) -> Array:
+    """One draw for each row and its uniform number, with no table."""
+    rows = len(u)
 
     def draw_block(index: Array) -> Array:
         batch = _Batch(response, None, theta, take(columns, index), len(index))
         return batch.draw(u[index])
 
     return jax.lax.map(draw_block, padded_blocks(rows, min(rows, _LANES))).ravel()[:rows]
+
+
+def count_up(response: Response, theta: Array, u: Array, columns: Columns) -> Array:
+    """As ``draw``, for small counts: add up probabilities from the lowest until they reach ``u``."""
+    low, high = (end[:, 0] for end in response.extents(theta, columns, len(u))[:2])
+
+    def short(state: tuple[Array, Array, Array]) -> Array:
+        step, total, _ = state
+        return (step < _MOST_TERMS) & ((total < u) & (low + step <= high)).any()
+
+    def add(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step, total, y = state
+        log_mass = response.grid(None, theta, columns, (low + step)[:, None])[0][:, 0]
+        mass = jnp.where(low + step <= high, jnp.exp(log_mass), 0.0)
+        mass = jnp.where(total < u, mass, 0.0)
+        return step + 1, total + mass, jnp.where(mass > 0, low + step, y)
+
+    zero = jnp.zeros_like(u)
+    _, total, y = jax.lax.while_loop(short, add, (jnp.zeros(()), zero, zero + jnp.nan))
+    return jnp.where(total > u - 1e-9, y, jnp.nan)
 
 
 class _Batch:
@@ -111,7 +132,7 @@ class _Batch:
         else:
             y, error = jnp.full_like(u, jnp.nan), jnp.abs(self.rest[:, 0])
             thresholds = thresholds / thresholds[:, -1:]
-        y = draws.pick_atom(u, self.extent.atoms, thresholds, y)
+        y = pick_atom(u, self.extent.atoms, thresholds, y)
         return jnp.where(error < MASS_TOLERANCE, y, jnp.nan)
 
     def _march(self, squared: bool) -> March:

@@ -151,54 +151,6 @@ def sweep(line: Line, squared: bool) -> Integral:
     )
 
 
-def integrate_tail(line: Line, panels: Panels, y: Array, side: float) -> Panels:
-    """Panels for what lies strictly beyond ``y`` on a side, precise however little that is."""
-    y = y[:, None]
-    cut = line.coordinate(np.floor(y) + 1 if line.discrete and side > 0 else y)
-    # Two panels start the search outwards, even where the cut is beyond all the others.
-    first = cut + side * (NODES if line.discrete else 0.25) * np.arange(3)
-    edges = np.concatenate([first, _edges_of(panels, len(y))], axis=1)
-    edges = np.clip(side * np.maximum(side * edges, side * cut), line.limit(-1.0), line.limit(1.0))
-    return integrate(line, np.sort(edges, axis=1), False, [side]).panels
-
-
-def reach_out(line: Line, panels: Panels, faintest: float) -> Panels:
-    """Add panels at both ends, if tails as faint as this could be missing."""
-    if faintest > panel.NEGLIGIBLE:
-        return panels
-    edges, parts = _edges_of(panels, len(line.chart.center)), [panels]
-    for side in -1.0, 1.0:
-        end = side * (side * edges).max(axis=1, keepdims=True)
-        step = np.abs(end - line.chart.center) if line.discrete else 1.0
-        more = np.clip(end + side * step * np.arange(5), line.limit(-1.0), line.limit(1.0))
-        parts.append(integrate(line, np.sort(more, axis=1), False, [side]).panels)
-    return join(parts)
-
-
-def either_side(row: Array, mass: Array) -> tuple[Array, Array]:
-    """The mass before and after each of some ordered panels, added up from its own small end."""
-    position = _rank_in_row(row)
-    grid = np.zeros((row[-1] + 1, position.max() + 3))
-    grid[row, position + 1] = mass
-    before, after = np.cumsum(grid, axis=1), np.cumsum(grid[:, ::-1], axis=1)[:, ::-1]
-    return before[row, position], after[row, position + 2]
-
-
-def _rank_in_row(row: Array) -> Array:
-    """Each panel's place among those of its density, for panels in order of density."""
-    return np.arange(len(row)) - np.searchsorted(row, row)
-
-
-def _edges_of(panels: Panels, rows: int) -> Array:
-    """Each density's edges, padded with repeats."""
-    order = np.lexsort((panels.start, panels.row))
-    row, rank = panels.row[order], _rank_in_row(panels.row[order])
-    edges = np.full((rows, rank.max() + 2), -np.inf)
-    edges[row, rank + 1] = panels.stop[order]
-    edges[row, rank] = panels.start[order]
-    return np.maximum.accumulate(edges, axis=1)
-
-
 def join(parts: list[Panels]) -> Panels:
     return Panels(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 

@@ -41,14 +41,18 @@ class Rule(NamedTuple):
 def rule(lengths: Array) -> Rule:
     """The rules for runs of these many integers. Shorter runs are padded to 16."""
     length = np.clip(lengths, NODES, SMOOTH)[:, None]
-    lobatto = np.concatenate([[-1], special.roots_jacobi(NODES - 2, 1, 1)[0], [1]])
     index = np.arange(NODES)
-    offsets = np.clip(np.round((lobatto + 1) / 2 * (length - 1)), index, length - NODES + index)
+    offsets = np.clip(np.round((_lobatto() + 1) / 2 * (length - 1)), index, length - NODES + index)
     series = np.linalg.inv(legendre.legvander(2 * offsets / length - 1, NODES - 1))
     primitive = np.tensordot((2 / length) ** np.arange(NODES + 1), _summation(), 1) @ series / 2
     exact = (length == NODES)[..., None]
     weights = np.where(exact[:, 0], 1 / NODES, primitive.sum(axis=1))
     return Rule(offsets / length, weights, np.where(exact, 0.0, series[:, -2:]), primitive)
+
+
+@functools.cache
+def _lobatto() -> Array:
+    return np.concatenate([[-1], special.roots_jacobi(NODES - 2, 1, 1)[0], [1]])
 
 
 @functools.cache

@@ -14,13 +14,15 @@ from numpy.polynomial import legendre
 
 from jaxmle._numerics.arrays import EPS, Array, namespace
 from jaxmle._numerics.quadrature import panel
-from jaxmle._numerics.quadrature.adaptive import Line, Panels, either_side
+from jaxmle._numerics.quadrature.adaptive import Line, Panels
 from jaxmle._numerics.quadrature.chart import Chart
 from jaxmle._numerics.quadrature.panel import NODES
+from jaxmle._numerics.quadrature.tails import either_side
 
 _FITTED = np.array([0, 2, 4, 6, 9, 11, 13, 16])  # of the nodes and the panel's end
 _CHECKED = np.array([1, 3, 5, 7, 8, 10, 12, 14])
 _TOLERANCE = 2e-9  # in probability
+FAINTEST = 1e-12
 _PAD = 1e-18  # imagined beyond both ends, to keep logits finite
 _GUIDED = 32.0  # the guide covers logits up to this size
 
@@ -62,7 +64,7 @@ class _Pieces(NamedTuple):
 
 
 def tabulate(
-    line: Line, panels: Panels, faintest: float, only: Array | None = None
+    line: Line, panels: Panels, faintest: float = FAINTEST, only: Array | None = None
 ) -> Iterator[Cells]:
     """Cells for all of each density, or for the neighbourhood of the logit ``only`` of each.
 
@@ -163,8 +165,8 @@ def _near(pieces: _Pieces, logit: Array) -> Array:
 
 def _single_integers(pieces: _Pieces, faintest: float) -> Cells:
     masses = pieces.density / NODES
-    before = pieces.before[:, None] + masses @ np.tri(NODES, k=-1).T
-    after = pieces.after[:, None] + masses @ np.tri(NODES)
+    before = pieces.before[:, None] + np.pad(np.cumsum(masses[:, :-1], axis=1), ((0, 0), (1, 0)))
+    after = pieces.after[:, None] + np.cumsum(masses[:, ::-1], axis=1)[:, ::-1]
     piece, offset = kept = np.nonzero(masses > faintest / 1e3)
     return Cells(
         pieces.row[piece], np.log(before[kept] / after[kept]), pieces.start[piece] + offset

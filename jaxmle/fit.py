@@ -1,7 +1,6 @@
 """``Fit``: estimates, their uncertainty, and what is known of the point reached."""
 
 import warnings
-from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from jaxmle._estimation import covariance
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.message import describe
 from jaxmle._estimation.problem import COVARIANCES, Solution, choose
+from jaxmle._likelihood.dataset import Dataset, recluster
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._spec.errors import FitError, FitWarning, InputError
 
@@ -38,9 +38,10 @@ class Fit(Displayed):
     """
 
     _solution: Solution
+    _table: Any  # the user's data, for columns named later; a pickle or a transform drops it
 
-    def __init__(self, solution: Solution):
-        self.__dict__["_solution"] = solution
+    def __init__(self, solution: Solution, table: Any = None):
+        self.__dict__.update(_solution=solution, _table=table)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Fit cannot be changed.")
@@ -59,6 +60,11 @@ class Fit(Displayed):
     def labels(self) -> tuple[str, ...]:
         """The names of the K entries, and so of the rows of `cov`."""
         return self._solution.problem.spec.layout.labels
+
+    @property
+    def groups(self) -> tuple[Any, ...] | None:
+        """The label of each data set of ``fit_many(by=...)``; otherwise None."""
+        return None if self._solution.groups is None else self._solution.groups.labels
 
     @property
     def params(self) -> dict[str, Any]:
@@ -124,7 +130,7 @@ class Fit(Displayed):
 
     @cached_property
     def message(self) -> Any:
-        """What was found, the parameters concerned and what to try; in a batch, an array of them."""
+        """What was found, the parameters concerned and what to try; an array, in a batch."""
         estimate = jax.device_get(self._solution.estimate)
         messages = np.empty(np.shape(estimate.status), object)
         for at in np.ndindex(messages.shape):
@@ -171,13 +177,12 @@ class Fit(Displayed):
         options = covariance.with_kind(problem, choose(kind, COVARIANCES, "kind"), df, lags)
         if cluster is not None and kind != "cluster":
             raise InputError(f'cluster= is for the "cluster" covariance, not for {kind!r}.')
-        data = problem.data if cluster is None else problem.data.clustered(cluster)
-        problem = problem._replace(options=options, data=data)
         if np.ndim(solution.estimate.status):
             raise InputError("For a batch of fits, pass covariance= when they are made.")
+        problem = problem._replace(options=options, data=self._clustered(cluster))
         covariance.check_kind(problem)
         meat = covariance.meat(problem, solution.estimate, draws=draws, seed=seed)
-        return Fit(solution._replace(problem=problem, meat=meat))
+        return Fit(solution._replace(problem=problem, meat=meat), self._table)
 
     summary = fit_report.summary
     to_frame = fit_report.to_frame
@@ -189,6 +194,11 @@ class Fit(Displayed):
     predict = predictions.predict
     residuals = predictions.residuals
     bootstrap = resampling.bootstrap
+
+    def _clustered(self, cluster: Any) -> Dataset:
+        """The data with these cluster labels, given as an array or a column's name, if any."""
+        spec, _, data, _ = self._solution.problem
+        return data if cluster is None else recluster(spec, data, self._table, cluster)
 
     def _by_name(self, entries: Array) -> dict[str, Any]:
         # A copy, so that changing what is returned cannot change this fit.
@@ -208,16 +218,9 @@ def _plain(count: Array) -> Any:
 
 def report_failure(fit: Fit, on_failure: str) -> None:
     """Warn or raise if a concrete fit, or any fit of a batch, is not ``CONVERGED``."""
-    status = fit._solution.estimate.status
-    if on_failure == "ignore" or not status.any():
+    if on_failure == "ignore" or not np.count_nonzero(fit._solution.estimate.status):
         return
-    if np.ndim(status):
-        counts = Counter(Status(s).name for s in status[status != 0].tolist())
-        tally = ", ".join(f"{count} {name}" for name, count in counts.items())
-        first = jax.tree.map(lambda x: x[status.astype(bool).argmax()], fit._solution.estimate)
-        text = f"Of {status.size} fits: {tally}. The first: {describe(first, fit.labels)}"
-    else:
-        text = f"{fit.status}: {fit.message}"
+    text = fit_report.failure(fit)
     if on_failure == "raise":
         raise FitError(text)
     warnings.warn(text, FitWarning, stacklevel=3)

@@ -165,7 +165,7 @@ class Model:
             plan = self._usual_plan
         else:
             plan = read_plan(spec.layout, init, fixed, max_steps)
-        fit = Fit(solve(Problem(spec, options, dataset, plan), starts))
+        fit = Fit(solve(Problem(spec, options, dataset, plan), starts), data)
         if not is_traced(fit._solution.estimate.status):
             report_failure(fit, on_failure)
         return fit

@@ -67,8 +67,8 @@ class Displayed(ABC):
         return self.summary()._repr_html_()
 
 
-def frame(columns: Mapping[str, Any], index: Any = None, name: str | None = None) -> Any:
-    """A pandas frame, whose index is called ``name``."""
+def frame(columns: Mapping[str, Any], index: Any = None, name: Any = None) -> Any:
+    """A pandas frame, whose index is called ``name``. Lists of each give several levels."""
     try:
         import pandas
     except ImportError as error:

@@ -43,6 +43,15 @@ class Problem(NamedTuple):
     plan: Plan
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Groups:
+    """The column that split a table into data sets, and the label of each."""
+
+    name: Any
+    labels: tuple[Any, ...]
+
+
 class Solution(NamedTuple):
     """An estimate, with its covariance ``root @ meat @ root.T``."""
 
@@ -51,6 +60,7 @@ class Solution(NamedTuple):
     nobs: Array
     meat: Array | None = None  # None stands for the identity, and so the observed information
     maxima: Estimate | None = None  # the distinct results of several starts, best first
+    groups: Groups | None = None
 
     def covariance_of(self, jacobian: Array | None = None) -> Array:
         """The covariance of ``theta``, or of functions of it. Nothing is masked by findings."""
@@ -68,7 +78,7 @@ class Solution(NamedTuple):
         root, xp = self.estimate.root, namespace(self.estimate.root, self.meat)
         variance = ((root if self.meat is None else root @ self.meat) * root).sum(-1)
         # The square root has no derivative at zero, which would spoil those of the other entries.
-        se = xp.sqrt(xp.where(variance <= 0, 1, variance)) * (variance > 0)
+        se = xp.where(variance <= 0, 0, xp.sqrt(xp.where(variance <= 0, 1, variance)))
         return xp.where(self.unsupported, np.nan, se)
 
 

@@ -68,11 +68,33 @@ def read_dataset(
     given = {"freq_weights": freq_weights, "prob_weights": prob_weights}
     columns, weights = spec.schema.read(data, names, **given)
     dataset = assemble(spec, columns, **weights)
-    if cluster is None:
-        return dataset
+    return dataset if cluster is None else dataset.clustered(_labels(spec, data, cluster))
+
+
+def recluster(spec: Specification, dataset: Dataset, data: Any, cluster: Any) -> Dataset:
+    """Add clusters to a dataset that was read from ``data`` earlier. None stands for lost data."""
+    if isinstance(cluster, str) and (data is None or not _still_holds(spec, data, dataset)):
+        raise InputError(
+            f"Column {cluster!r} cannot be read, as this fit's table has been changed, or was left "
+            "behind by a pickle or a transform. Pass cluster= as an array, in the fitted order."
+        )
+    return dataset.clustered(cluster if data is None else _labels(spec, data, cluster))
+
+
+def _still_holds(spec: Specification, data: Any, dataset: Dataset) -> bool:
+    if is_traced(dataset):
+        return True
+    now, then = spec.schema.sources(data, spec.schema.names), dataset.columns
+    return all(
+        np.array_equal(spec.schema.convert(name, now[name]).ravel(), then[name].ravel(), True)
+        for name in now
+    )
+
+
+def _labels(spec: Specification, data: Any, cluster: Any) -> Any:
     labels = by_name_or_value(data, cluster, "cluster")
-    tables.refuse_misalignment({**spec.schema.sources(data, names), "cluster": labels})
-    return dataset.clustered(labels)
+    tables.refuse_misalignment({**spec.schema.sources(data, spec.schema.names), "cluster": labels})
+    return labels
 
 
 def assemble(

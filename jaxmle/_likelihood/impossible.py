@@ -48,7 +48,8 @@ def impossible_start(spec: Specification, theta: Array, sample: Sample) -> Input
     if len(terms) != len(sample.weights) or not bad.any():
         where = f"for {response!r}"
     else:
-        where = f"in {describe_rows(bad)}, the first with {_show_row(spec, sample, bad, spec.schema.names)}"
+        first = _show_row(spec, sample, bad, spec.schema.names)
+        where = f"in {describe_rows(bad)}, the first with {first}"
     return InputError(
         f"The log-density is {terms[bad][0] if bad.any() else 'too large to sum'} {where}, at the "
         f"start ({start}). Either {response!r} holds values that the model cannot produce, or the "

@@ -32,7 +32,7 @@ class Domain:
         return None
 
     def fault(self, value: np.ndarray, given: np.ndarray, *, inside: bool) -> str | None:
-        """What it must be, if the ``given`` entries put it outside (with ``inside``, on the edge)."""
+        """What it must be, if the ``given`` entries are outside or, with ``inside``, on an edge."""
         return None
 
     def constrain(self, u: Array, held: Array, values: Array) -> Array:

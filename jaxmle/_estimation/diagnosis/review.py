@@ -1,5 +1,7 @@
 """Try each remedy in turn, until the point is a regular maximum or its trouble has a name."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from jax.tree_util import Partial
 
@@ -44,7 +46,8 @@ class _Inquiry:
         self.spot = Spot(terrain, summit, terrain.plan.free)
         self.settled = bool(summit.regular)
         self._last_run = -np.inf
-        self._tries_left = {"restart": 1, "nudge": 2, "rebase": 4, "kinks": 4}
+        self._other_paths = self._take_other_paths()
+        self._tries_left = {"nudge": 2, "rebase": 4, "kinks": 4}
 
     def run(self) -> None:
         remedies = (
@@ -95,16 +98,21 @@ class _Inquiry:
         return self._move_to(self.spot.u)
 
     def _restart(self) -> bool:
-        """An unscaled search takes another path, and often misses the trap that this one met."""
-        plan, spot = self.terrain.plan, self.spot
-        if not self._may("restart"):
-            return False
-        other = self.terrain.climb(plan.start, plan.free, self._budget(), scaled=False)
-        higher = other.value > spot.value + 1e-6
-        if not (higher and (other.regular or not spot.stationary)):
-            return False
-        self.steps += int(other.steps)
-        return self._move_to(other.u)
+        """Another path from the same start often misses the trap that the first one met."""
+        for other in self._other_paths:
+            higher = other.value > self.spot.value + 1e-6
+            if higher and (other.regular or not self.spot.stationary):
+                self.steps += int(other.steps)
+                return self._move_to(other.u)
+        return False
+
+    def _take_other_paths(self) -> Iterator[Summit]:
+        """An unscaled search, and then one that first fits the scales and shares alone."""
+        terrain, start, free = self.terrain, self.terrain.plan.start, self.terrain.plan.free
+        yield terrain.climb(start, free, self._budget(), scaled=False)
+        if (free & terrain.logarithmic).any() and (free & ~terrain.logarithmic).any():
+            start = terrain.climb(start, free & terrain.logarithmic, min(self._budget(), 5)).u
+            yield terrain.climb(start, free, self._budget())
 
     def _go_on(self) -> bool:
         """A long bent valley can take many runs, for as long as each of them gains."""

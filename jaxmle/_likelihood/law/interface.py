@@ -117,7 +117,7 @@ class Law:
     def quantile(
         self, theta: Array, columns: Columns, n: int, q: float, moving: Array
     ) -> tuple[Array, Array]:
-        """Likewise each row's least y with P(Y ≤ y) ≥ q. One that moves in jumps has no gradient."""
+        """Likewise each row's least y with P(Y ≤ y) ≥ q. One that jumps has a NaN gradient."""
         raise self._no_support()
 
     def log_tails(self, theta: Array, columns: Columns) -> tuple[Array, Array, Array]:

@@ -86,7 +86,7 @@ def draw(response: Response, theta: Array, u: Array, columns: Columns) -> Array:
 
 
 def count_up(response: Response, theta: Array, u: Array, columns: Columns) -> Array:
-    """As ``draw``, for small counts: add up probabilities from the lowest until they reach ``u``."""
+    """As ``draw``, for small counts: add probabilities from the lowest until they reach ``u``."""
     low, high = (end[:, 0] for end in response.extents(theta, columns, len(u))[:2])
 
     def short(state: tuple[Array, Array, Array]) -> Array:

@@ -1,5 +1,7 @@
 """Seeds, and the uniform numbers behind each draw."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -29,8 +29,8 @@ class NullLaw(NamedTuple):
 
     def statistic(self, evidence: Evidence) -> Array:
         """The statistic, which large values reject. Data on the null's own side give zero."""
-        against = self.side * evidence.sign >= 0
-        return evidence.chisq * against / self._divisor
+        agrees = (self.side * evidence.sign < 0) & ~np.isnan(evidence.chisq)
+        return np.where(agrees, 0, evidence.chisq / self._divisor)
 
     def extremity(self, evidence: Evidence) -> Array:
         """A number that grows as the p-value falls, by which simulated samples are ranked."""

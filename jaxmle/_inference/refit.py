@@ -1,0 +1,171 @@
+"""Fit again: under a restriction, or from a point that has proved higher than the maximum."""
+
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from jaxmle._estimation import covariance
+from jaxmle._estimation.climb import Summit, climb
+from jaxmle._estimation.estimate import Estimate, Status
+from jaxmle._estimation.maximise import conclude, unreviewed
+from jaxmle._estimation.plan import Plan, plan_from
+from jaxmle._estimation.problem import Problem, Solution
+from jaxmle._inference import delta
+from jaxmle._inference.evidence import has_supremum, rounding
+from jaxmle._inference.restriction import Equations, Restriction
+from jaxmle._inference.whitening import whiten, whiteners
+from jaxmle._numerics.compiling import under_transform
+from jaxmle._spec.errors import InputError
+
+Restricted = tuple[Plan, Estimate]
+
+
+def single(solution: Solution, purpose: str) -> Solution:
+    """One concrete fit, with its arrays on the host."""
+    if under_transform():
+        raise InputError(f"{purpose} cannot be made under jit, vmap or grad.")
+    if solution.estimate.status.ndim:
+        raise InputError(f"{purpose} takes one fit, not a batch.")
+    return solution if isinstance(solution.estimate.u, np.ndarray) else jax.device_get(solution)
+
+
+def require_maximum_likelihood(problem: Problem, purpose: str, instead: str) -> None:
+    """Refuse a fit whose estimates do not maximise the likelihood."""
+    if problem.options.bias is not None:
+        raise InputError(
+            f"{purpose} needs the maximum of the likelihood, but bias={problem.options.bias!r} "
+            f"has moved the estimates off it. Fit without bias=, or use {instead}."
+        )
+
+
+def require_true_likelihood(problem: Problem, purpose: str, instead: str) -> None:
+    """Refuse also a fit whose log-likelihood ratios are not those of the data."""
+    require_maximum_likelihood(problem, purpose, instead)
+    if problem.data.has_sampling_weights:
+        raise InputError(
+            f"{purpose} is not valid with prob_weights: the ratio of weighted likelihoods is not "
+            f"chi-square. Use {instead}, which takes the robust covariance."
+        )
+
+
+def projection(solution: Solution, restriction: Restriction) -> np.ndarray:
+    """Where the quadratic model puts the restricted maximum; the estimates if there is none."""
+    theta = solution.estimate.theta
+    value, jacobian = restriction.measure(theta)
+    root = delta.spread(solution._replace(meat=None), jacobian).root
+    if root.shape[-1] != len(theta):
+        return theta
+    factor = whiteners(root @ root.T)
+    move = solution.estimate.root @ (root.T @ factor @ whiten(factor, restriction.target - value))
+    return theta + move if np.isfinite(move).all() else theta
+
+
+def first_maximum(
+    problem: Problem, restriction: Restriction, starts: Iterable[np.ndarray]
+) -> Restricted:
+    """The first regular maximum that a start leads to, or else the best result after review."""
+    tried = []
+    for theta in starts:
+        tried.append(_climb(problem, restriction.plan(theta)))
+        if tried[-1][1].regular:
+            return tried[-1][0], unreviewed(tried[-1][1], tried[-1][0])
+    return _review(problem, restriction, tried)
+
+
+def best_maximum(
+    problem: Problem, restriction: Restriction, starts: Iterable[np.ndarray]
+) -> Restricted:
+    """The highest maximum that any start leads to. If all are impossible, it is not finite."""
+    return _review(problem, restriction, [_climb(problem, restriction.plan(s)) for s in starts])
+
+
+def approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:
+    """Follow the restricted maxima from ``theta`` towards a target that no start could reach."""
+    origin, reached, step = restriction.measure(theta)[0], 0.0, 0.5
+    for _ in range(200):
+        target = origin + (reached + step) * (restriction.target - origin)
+        summit = _climb(problem, restriction._replace(target=target).plan(theta))[1]
+        if np.isfinite(summit.value):
+            theta, reached = summit.theta, reached + step
+        step = min(2 * step if np.isfinite(summit.value) else step / 4, 1 - reached)
+        if step < 1e-6:
+            break
+    return theta
+
+
+def glance(problem: Problem, plan: Plan) -> Summit:
+    """The log-likelihood and its derivatives at the start of ``plan``, from the fit's program."""
+    return _climb(problem, plan._replace(max_steps=np.int64(0)))[1]
+
+
+def refitted(solution: Solution, theta: np.ndarray) -> Solution:
+    """The same fit, searched again from ``theta``."""
+    problem, base = solution.problem, jax.device_get(solution.problem.plan)
+    theta = np.where(base.chart.held, base.chart.values, theta)
+    plan = plan_from(problem.spec.layout, theta, base.chart.held, base.max_steps)
+    problem = problem._replace(plan=plan)
+    return solution_at(solution, plan, conclude(problem, _climb(problem, plan)[1]))
+
+
+def solution_at(solution: Solution, plan: Plan, estimate: Estimate) -> Solution:
+    """Another estimate for the same data, with the same kind of covariance."""
+    problem = solution.problem._replace(plan=plan)
+    return Solution(problem, estimate, solution.nobs, covariance.meat(problem, estimate))
+
+
+def _climb(problem: Problem, plan: Plan) -> tuple[Plan, Summit]:
+    return plan, problem.spec.likelihood.program(climb)(problem.data.sample, plan)
+
+
+def _review(
+    problem: Problem, restriction: Restriction, tried: list[tuple[Plan, Summit]]
+) -> Restricted:
+    """The highest that is a maximum at all: a spike of unbounded likelihood is none."""
+
+    def merit(attempt: tuple[Plan, Summit]) -> float:
+        summit = attempt[1]
+        return (
+            summit.value + rounding(summit.value) * summit.regular
+            if np.isfinite(summit.value)
+            else -np.inf
+        )
+
+    results: list[Restricted] = []
+    for plan, summit in sorted(tried, key=merit, reverse=True):
+        if results and not np.isfinite(summit.value):
+            break
+        results.append(_conclude(problem, restriction, plan, summit))
+        if np.isfinite(summit.value) and has_supremum(results[-1][1]):
+            return results[-1]
+    return results[0]
+
+
+def _conclude(problem: Problem, restriction: Restriction, plan: Plan, summit: Summit) -> Restricted:
+    # A search stops where the surface folds over the coordinates that were solved for, or where
+    # one of them nears an edge. Others are chosen from there.
+    for _ in range(5 if isinstance(restriction, Equations) else 0):
+        if summit.regular or not np.isfinite(summit.value):
+            break
+        other, higher = _climb(problem, restriction.plan(summit.theta))
+        if (other.free == plan.free).all() or not higher.value > summit.value - rounding(
+            summit.value
+        ):
+            break
+        plan, summit = other, higher
+    return plan, conclude(problem._replace(plan=plan), summit)
+
+
+def status_name(estimate: Estimate) -> str:
+    return Status(int(estimate.status)).name
+
+
+def higher_maximum(before: Solution, after: Solution) -> str:
+    """The news that a fit was only a local maximum."""
+    layout, estimate = after.problem.spec.layout, after.estimate
+    pairs = [f"{n} = {v:.6g}" for n, v in zip(layout.labels[:12], estimate.theta, strict=False)]
+    return (
+        f"The fit was only a local maximum. A better one, with log-likelihood {estimate.loglik:.4f} "
+        f"against {before.estimate.loglik:.4f}, lies at {', '.join(pairs)}"
+        f"{', ...' * (layout.size > 12)}, and is used here. Fit again from there, or with starts=."
+    )

@@ -25,16 +25,8 @@ class Pair(NamedTuple):
 
 
 def fit_null(solution: Solution, hypothesis: Hypothesis, *starts: np.ndarray) -> Pair:
-    """Search from several starts, as a local maximum here would pass for evidence."""
-    problem, theta = solution.problem, solution.estimate.theta
-    restriction = hypothesis.inside(theta)
-    others = () if solution.maxima is None else solution.maxima.theta
-    given = (refit.projection(solution, restriction), theta, *starts, *others)
-    own = np.asarray(problem.plan.chart.values)
-    plan, null = refit.best_maximum(problem, restriction, (*given, own))
-    if not np.isfinite(null.loglik):
-        nearest = refit.approach(problem, restriction, theta)
-        plan, null = refit.best_maximum(problem, restriction, [nearest])
+    """The null is fitted a hair inside any edge that it lies on."""
+    plan, null = refit.restricted(solution, hypothesis.inside(solution.estimate.theta), *starts)
     if np.isnan(null.loglik):
         raise InputError(
             "No parameters were found that satisfy null and give a log-likelihood. If it holds "

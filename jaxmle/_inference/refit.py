@@ -73,14 +73,23 @@ def first_maximum(
     return _review(problem, restriction, tried)
 
 
-def best_maximum(
-    problem: Problem, restriction: Restriction, starts: Iterable[np.ndarray]
-) -> Restricted:
-    """The highest maximum that any start leads to. If all are impossible, it is not finite."""
-    return _review(problem, restriction, [_climb(problem, restriction.plan(s)) for s in starts])
+def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray) -> Restricted:
+    """The highest maximum from several starts, as a local one would pass for evidence.
+
+    Its log-likelihood is not finite if no point that meets the restriction is possible.
+    """
+    problem, theta = solution.problem, solution.estimate.theta
+
+    def best_of(*starts: np.ndarray) -> Restricted:
+        return _review(problem, restriction, [_climb(problem, restriction.plan(s)) for s in starts])
+
+    own = np.asarray(problem.plan.chart.values)
+    others = () if solution.maxima is None else solution.maxima.theta
+    best = best_of(projection(solution, restriction), theta, own, *starts, *others)
+    return best if np.isfinite(best[1].loglik) else best_of(_approach(problem, restriction, theta))
 
 
-def approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:
+def _approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:
     """Follow the restricted maxima from ``theta`` towards a target that no start could reach."""
     origin, reached, step = restriction.measure(theta)[0], 0.0, 0.5
     for _ in range(200):

@@ -1,0 +1,259 @@
+"""Profile-likelihood limits and curves, for an entry or a function, and regions for two entries."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxmle._estimation.estimate import Finding, Status
+from jaxmle._estimation.problem import ROBUST, Solution
+from jaxmle._inference import delta, null_fit, refit
+from jaxmle._inference.evidence import has_supremum
+from jaxmle._inference.function import Function
+from jaxmle._inference.hypothesis import allowed_moves, entries_read
+from jaxmle._inference.quick_limits import quick_limits
+from jaxmle._inference.ray import EDGE, FAILED, FOUND, UNBOUNDED, HigherPoint, Limit, Ray
+from jaxmle._inference.restriction import Equations, Restriction, Values, independent
+
+Result = TypeVar("Result")
+
+_PURPOSE = "A profile likelihood"
+_STEPS_A_SIDE = 20
+_CONVERGED = int(Status.CONVERGED)
+
+
+class Interval(NamedTuple):
+    limits: np.ndarray  # (low, high)
+    verdicts: tuple[str, str]
+
+
+class Component(NamedTuple):
+    """One result of a function."""
+
+    function: Function
+    row: int
+
+
+Quantity = int | Component
+"""What is profiled: an entry, by its place, or a function."""
+
+
+def prepared(solution: Solution) -> tuple[Solution, list[str]]:
+    """A fit that can be profiled, and the reasons to doubt the level of its intervals."""
+    solution, doubts = refit.single(solution, _PURPOSE), []
+    refit.require_true_likelihood(solution.problem, _PURPOSE, 'method="wald"')
+    if (kind := solution.problem.options.covariance) in ROBUST:
+        doubts.append(f"A profile likelihood assumes the model, and ignores the {kind} covariance.")
+    if solution.estimate.status != _CONVERGED:
+        null_fit.require_supremum(solution.estimate, "The fit")
+        if solution.estimate.status == Status.NONREGULAR:
+            doubts.append(
+                "The fit is NONREGULAR, so the chi-square cutoff of a profile may not give the "
+                "stated level. Check the limits with jm.lr_test(..., reps=, seed=)."
+            )
+    return solution, doubts
+
+
+def from_the_top(
+    solution: Solution, work: Callable[["Profiler"], Result]
+) -> tuple[Result, Solution, list[str]]:
+    """Do ``work``, and start it again from any better maximum that it meets."""
+    best, news = solution, []
+    for _ in range(20):
+        try:
+            return work(Profiler(best, watchful=True)), best, news
+        except HigherPoint as higher:
+            better = refit.refitted(best, higher.theta)
+        if not (has_supremum(better.estimate) and better.estimate.loglik > best.estimate.loglik):
+            break
+        best, news = better, [refit.higher_maximum(solution, better)]
+    news.append(
+        "The profile rises above the fit's maximum, towards no better one: the likelihood may be "
+        "unbounded. The limits are measured from the local maximum."
+    )
+    return work(Profiler(best, watchful=False)), best, news
+
+
+class Profiler(NamedTuple):
+    """The profiles of one fit. If ``watchful``, it raises `HigherPoint` when it meets one."""
+
+    solution: Solution
+    watchful: bool
+
+    def all_entries(self, z: float) -> np.ndarray:
+        """The limits of every entry, (K, 2)."""
+        limits = self._quick(None, z)
+        if np.isnan(limits).any():
+            twins = self.solution.problem.spec.layout.twins
+            limits = limits.copy()
+            for i in np.flatnonzero(np.isnan(limits).any(1)):
+                limits[i] = limits[twins[i]] if twins[i] < i else self._by_rays(i, z).limits
+        return limits
+
+    def interval(self, quantity: Quantity, z: float) -> Interval:
+        if isinstance(quantity, Component):
+            return self._through_entry(quantity, z) or self._by_rays(quantity, z)
+        limits = self._quick(np.array([quantity]), z)[0]
+        if np.isnan(limits).any():
+            return self._by_rays(quantity, z)
+        return Interval(limits, (FOUND, FOUND))
+
+    def curve(self, quantity: Quantity, z: float) -> tuple[np.ndarray, np.ndarray]:
+        """Increasing values, and the profile log-likelihood, out to where its root is ``z``."""
+        estimate = self.solution.estimate
+        points = [(self.value(quantity), 0.0)]
+        for side in (-1, 1):
+            limit = self._limit(quantity, side, z)
+            # The limit of an endless side is too far away to show beside the other.
+            reach = limit.distance if limit.verdict == FOUND else min(limit.distance, 4 * z)
+            distances = np.linspace(0, reach, _STEPS_A_SIDE + 1)[1:] if reach else np.zeros(0)
+            traced = self._ray(quantity, side).trace(distances) if reach else []
+            points += [(p.target[0], p.fall) for p in traced if p.sure and np.isfinite(p.fall)]
+        values, falls = np.array(sorted(points)).T
+        return values, estimate.loglik - falls / 2
+
+    def region(self, entries: np.ndarray, z: float, count: int) -> list[Limit]:
+        """Where ``count`` rays from the estimates of two entries leave their joint region."""
+        restriction, bounds = self._values(entries), self._bounds(entries)
+        jacobian = restriction.measure(self.solution.estimate.theta)[1]
+        root = delta.spread(self.solution._replace(meat=None), jacobian).root
+        lengths = np.array([self._first_step(i) for i in entries])
+        correlation = np.nan_to_num(root[0] @ root[1] / np.linalg.norm(root, axis=1).prod())
+        angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        # These steps trace the ellipse of the quadratic model.
+        turns = np.stack([angles, angles - np.arccos(np.clip(correlation, -1, 1))], axis=1)
+        steps = np.cos(turns).round(15) * lengths
+        return [
+            Ray(self.solution, restriction, step, bounds, watchful=self.watchful).limit(z)
+            for step in steps
+        ]
+
+    def height(self, entries: np.ndarray, target: np.ndarray) -> float:
+        """The profile log-likelihood with some entries at ``target``."""
+        restriction, solution = self._values(entries)._replace(target=target), self.solution
+        low, high = self._bounds(entries)
+        if not ((low <= target) & (target <= high)).all():
+            return -np.inf
+        loglik = refit.restricted(solution, restriction)[1].loglik
+        return -np.inf if np.isnan(loglik) else loglik
+
+    def value(self, quantity: Quantity) -> float:
+        return self._restriction(quantity).target[0]
+
+    def dimensions(self, entries: np.ndarray) -> int:
+        """In how many ways these entries can vary."""
+        problem = self.solution.problem
+        moves = allowed_moves(problem.spec.layout, np.asarray(problem.plan.chart.held), entries)
+        return len(independent(moves)[0])
+
+    def _can_move(self, quantity: Quantity) -> bool:
+        problem, theta = self.solution.problem, self.solution.estimate.theta
+        layout, plan = problem.spec.layout, jax.device_get(problem.plan)
+        if not isinstance(quantity, Component):
+            return self.dimensions(np.array([quantity])) > 0
+        read = entries_read(quantity.function, layout, plan, theta)[quantity.row]
+        slope = np.nan_to_num(quantity.function.expand(theta)[1][quantity.row])
+        if not read.any() or not slope[read].any():
+            return bool(read.any())
+        moves = allowed_moves(layout, plan.chart.held, np.flatnonzero(read))
+        return bool((abs(moves @ slope) > 1e-12 * abs(moves) @ abs(slope)).any())
+
+    def _quick(self, entries: np.ndarray | None, z: float) -> np.ndarray:
+        if self.solution.estimate.status == _CONVERGED:
+            return quick_limits(self.solution, entries, z)
+        return np.full(
+            (len(self.solution.estimate.theta if entries is None else entries), 2), np.nan
+        )
+
+    def _by_rays(self, quantity: Quantity, z: float) -> Interval:
+        low, high = (self._limit(quantity, side, z) for side in (-1, 1))
+        return Interval(np.append(low.target, high.target), (low.verdict, high.verdict))
+
+    def _limit(self, quantity: Quantity, side: int, z: float) -> Limit:
+        value, estimate = self._restriction(quantity).target, self.solution.estimate
+        if not np.isfinite(value).all():
+            return Limit(value * np.nan, FAILED, 0.0)
+        if not self._can_move(quantity):
+            return Limit(value, FOUND, 0.0)
+        if not isinstance(quantity, Component):
+            bound = self._bounds(np.array([quantity]))[side > 0]
+            runs = (
+                estimate.findings[quantity] == Finding.RUNS and side * estimate.drift[quantity] > 0
+            )
+            if runs or value == bound:
+                return Limit(bound, EDGE if np.isfinite(bound) else UNBOUNDED, 0.0)
+        return self._ray(quantity, side).limit(z)
+
+    def _through_entry(self, quantity: Component, z: float) -> Interval | None:
+        """A monotone function of one entry takes that entry's limits, and needs no new program."""
+        problem, estimate = self.solution.problem, self.solution.estimate
+        function, row = quantity
+        plan = jax.device_get(problem.plan)
+        read = entries_read(function, problem.spec.layout, plan, estimate.theta)[row]
+        if read.sum() != 1:
+            return None
+        (entry,), root = np.flatnonzero(read), np.nan_to_num(estimate.root)
+        for move in np.concatenate([root.T, -root.T]) * 2 * z:
+            slope = function.expand(estimate.theta + move)[1][row]
+            if (abs(slope[~read & ~plan.chart.held]) > 0).any():
+                return None
+        limits, verdicts = self.interval(entry, z)
+        finite = np.where(np.isinf(limits), estimate.theta[entry], limits)
+        grid = [limits[0], *np.linspace(*finite, 17), limits[1]]
+        values = np.array(
+            [function.expand(np.where(read, x, estimate.theta))[0][row] for x in grid]
+        )
+        if np.isnan(values).any() or not (_ascends(values) or _ascends(-values)):
+            return None
+        ends = [
+            verdict if verdict == FOUND else EDGE if np.isfinite(value) else UNBOUNDED
+            for verdict, value in zip(verdicts, values[[0, -1]], strict=True)
+        ]
+        order = 1 if _ascends(values) else -1
+        return Interval(values[[0, -1]][::order], (ends[::order][0], ends[::order][1]))
+
+    def _ray(self, quantity: Quantity, side: int) -> Ray:
+        bounds = np.array([-np.inf]), np.array([np.inf])
+        if not isinstance(quantity, Component):
+            bounds = self._bounds(np.array([quantity]))
+        step = np.array([side * self._first_step(quantity)])
+        return Ray(self.solution, self._restriction(quantity), step, bounds, watchful=self.watchful)
+
+    def _first_step(self, quantity: Quantity) -> float:
+        """A standard error if there is one, and otherwise a part of the way back to the start."""
+        solution, restriction = self.solution._replace(meat=None), self._restriction(quantity)
+        value, jacobian = restriction.measure(solution.estimate.theta)
+        start = restriction.measure(solution.problem.spec.layout.start)[0]
+        lengths = [
+            delta.spread(solution, jacobian).se,
+            abs(value - start) / 8,
+            abs(value) / 8,
+            0.125,
+        ]
+        length = next(x for x in map(np.max, lengths) if 0 < x < np.inf)
+        if isinstance(quantity, Component):
+            return length
+        gaps = abs(np.array(self._bounds(np.array([quantity]))) - value)
+        return min(length, gaps[gaps > 0].min())
+
+    def _restriction(self, quantity: Quantity) -> Restriction:
+        if not isinstance(quantity, Component):
+            return self._values(np.array([quantity]))
+        problem, rows = self.solution.problem, np.array([quantity.row])
+        target = quantity.function.expand(self.solution.estimate.theta)[0][rows]
+        plan = jax.device_get(problem.plan)
+        return Equations(problem.spec, plan, quantity.function, rows, target, self.solution.se)
+
+    def _values(self, entries: np.ndarray) -> Values:
+        problem = self.solution.problem
+        plan = jax.device_get(problem.plan)
+        return Values(problem.spec, plan, entries, self.solution.estimate.theta[entries])
+
+    def _bounds(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.solution.problem.spec.layout.bounds
+        return low[entries], high[entries]
+
+
+def _ascends(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all())

@@ -1,0 +1,195 @@
+"""Follow a profile outwards from the estimates, until it has fallen as far as a limit needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmle._estimation.problem import Solution
+from jaxmle._inference import refit
+from jaxmle._inference.evidence import has_supremum
+from jaxmle._inference.restriction import Restriction
+from jaxmle._inference.wald import stride
+
+FOUND, EDGE, UNBOUNDED, FAILED = "found", "edge", "unbounded", "failed"
+
+_HIGHER = 1e-3  # a gain in log-likelihood that no inexactness of a search explains
+_LONGEST_LOG_STEP = 3.0
+_FURTHEST_LOG = 25.0
+_FURTHEST = 1e7  # in first steps, which are standard errors where there are any
+
+
+class HigherPoint(Exception):
+    """The profile rose above the maximum."""
+
+    def __init__(self, theta: np.ndarray):
+        self.theta = theta
+
+
+class Limit(NamedTuple):
+    target: np.ndarray
+    verdict: str
+    distance: float  # to which the profile was followed
+
+
+class Point(NamedTuple):
+    distance: float
+    target: np.ndarray
+    theta: np.ndarray
+    fall: float  # twice the loss of log-likelihood; infinite where the target is impossible
+    sure: bool = True  # otherwise the search stopped short, and the true fall may be less
+
+    @property
+    def root(self) -> float:
+        return np.sqrt(max(self.fall, 0))
+
+
+class Ray:
+    """The profile as the target of a restriction moves by multiples of ``step`` from the estimates.
+
+    It moves straight on the log or logit scale that ``bounds`` give, unless it starts on a bound.
+    """
+
+    def __init__(
+        self,
+        solution: Solution,
+        restriction: Restriction,
+        step: np.ndarray,
+        bounds: tuple[np.ndarray, np.ndarray],
+        *,
+        watchful: bool = True,
+    ):
+        self._solution, self._restriction, self._watchful = solution, restriction, watchful
+        origin, (low, high) = restriction.target, bounds
+        self._length, self._side, self._bounds = abs(step), np.where(step < 0, -1, 1), bounds
+        self._ahead = np.where(step < 0, low, high)
+        inside = (low < origin) & (origin < high)
+        self._bends = np.where(inside, low, -np.inf), np.where(inside, high, np.inf)
+        self._origin = Point(0.0, origin, solution.estimate.theta, 0.0)
+        self._inner = [self._origin]
+        ends = np.array(self._bends)
+        # How fast the ray moves in logarithms, and how many of them the fit has already travelled.
+        self._rate = (self._length * (1 / abs(ends - origin)).sum(0)).max()
+        with np.errstate(all="ignore"):
+            start = restriction.measure(solution.problem.spec.layout.start)[0]
+            logs = abs(np.log(abs((ends - origin) / (ends - start))))
+        self._travelled = logs[np.isfinite(logs)].max(initial=0)
+
+    def visit(self, distance: float) -> Point:
+        """Maximise at one distance, from the nearest points already known to be on this profile."""
+        target = self._target(distance)
+        if not ((self._bounds[0] <= target) & (target <= self._bounds[1])).all():
+            return Point(distance, target, self._origin.theta, np.inf)
+        restriction = self._restriction._replace(target=target)
+        starts = self._starts(restriction, distance)
+        estimate = refit.first_maximum(self._solution.problem, restriction, starts)[1]
+        loss = self._solution.estimate.loglik - estimate.loglik
+        if not np.isfinite(loss):
+            return Point(distance, target, self._origin.theta, np.inf)
+        if self._watchful and loss < -_HIGHER - 1e-12 * abs(estimate.loglik):
+            raise HigherPoint(estimate.theta)
+        return Point(distance, target, estimate.theta, 2 * loss, bool(has_supremum(estimate)))
+
+    def trace(self, distances: np.ndarray) -> list[Point]:
+        """The profile at increasing distances."""
+        points = []
+        for distance in distances:
+            points.append(self.visit(distance))
+            self._inner += points[-1:] * bool(np.isfinite(points[-1].fall))
+        return points
+
+    def limit(self, z: float) -> Limit:
+        """Where the signed root first reaches ``z``."""
+        distance = self._capped(z)
+        for _ in range(100):
+            point = self.visit(distance)
+            if point.root < z:
+                self._inner.append(point)
+            elif limit := self._close_in(point, z):
+                return limit
+            if self._is_endless(z):
+                end = np.where(self._length > 0, self._ahead, self._origin.target)
+                return Limit(end, EDGE if np.isfinite(end).all() else UNBOUNDED, distance)
+            distance = self._next(z)
+        return self._failure()
+
+    def _target(self, distance: float) -> np.ndarray:
+        return stride(self._origin.target, distance * self._length, self._side, self._bends)
+
+    def _starts(self, restriction: Restriction, distance: float) -> list[np.ndarray]:
+        last = self._inner[-1]
+        if len(self._inner) == 1:
+            return [refit.projection(self._solution, restriction), last.theta]
+        before = self._inner[-2]
+        onward = (distance - last.distance) / (last.distance - before.distance or np.inf)
+        return [last.theta + onward * (last.theta - before.theta), last.theta]
+
+    def _capped(self, distance: float) -> float:
+        last = self._inner[-1].distance
+        return min(distance, last + _LONGEST_LOG_STEP / self._rate if self._rate else np.inf)
+
+    def _next(self, z: float) -> float:
+        """A secant step on the signed root, a little too long, so that it brackets the limit."""
+        before, last = self._inner[-2:]
+        rise = (last.root - before.root) / (last.distance - before.distance)
+        step = 1.02 * (z - last.root) / rise if rise > 0 else np.inf
+        return self._capped(last.distance + np.clip(step, 1e-4 * last.distance, 3 * last.distance))
+
+    def _is_endless(self, z: float) -> bool:
+        """Whether the profile has levelled out above the limit, or gone as far as means anything."""
+        last, falls = self._inner[-1], [point.fall for point in self._inner[-3:]]
+        if self._rate and last.distance * self._rate > _FURTHEST_LOG + self._travelled:
+            return True
+        level = len(self._inner) > 3 and np.ptp(falls) < min(1e-3, (z**2 - last.fall) / 100)
+        if level and last.fall > 1e-2:
+            return True
+        return not self._rate and last.distance > (1e4 if level else _FURTHEST)
+
+    def _close_in(self, outer: Point, z: float) -> Limit | None:
+        """Narrow the bracket. None if its outer end was low only for want of a good start."""
+        before, last = self._inner[-1], outer
+        for turn in range(400):
+            inner = self._inner[-1]
+            guess = _secant(before, last, z)
+            if last.sure and abs(last.root - z) < 1e-5 and before.sure:
+                return self._found(guess if np.isfinite(guess) else last.distance)
+            narrow = _is_narrow(inner, outer)
+            doubtful = last is inner and not (outer.sure and np.isfinite(outer.fall))
+            if (narrow or doubtful) and (outer := self.visit(outer.distance)).root < z:
+                self._inner.append(outer)
+                return None
+            if narrow:
+                if np.isfinite(outer.fall):
+                    return self._found(inner.distance) if outer.sure else self._failure()
+                return self._wall(inner)
+            if not inner.distance < guess < outer.distance or turn % 8 == 7:
+                guess = (inner.distance + outer.distance) / (2 if inner.distance else 4)
+            before, last = last, self.visit(guess)
+            if last.root < z:
+                self._inner.append(last)
+            else:
+                outer = last
+        return self._failure()
+
+    def _found(self, distance: float) -> Limit:
+        return Limit(self._target(distance), FOUND, distance)
+
+    def _failure(self) -> Limit:
+        return Limit(self._origin.target * np.nan, FAILED, self._inner[-1].distance)
+
+    def _wall(self, last: Point) -> Limit:
+        """The last possible target: the bound itself, if that is what the ray ran into."""
+        close = abs(self._ahead - last.target) < 1e-8 * abs(last.target - self._origin.target)
+        return Limit(np.where(close, self._ahead, last.target), EDGE, last.distance)
+
+
+def _secant(one: Point, other: Point, z: float) -> float:
+    if one.root == other.root or not np.isfinite(one.root + other.root):
+        return np.nan
+    slope = (other.root - one.root) / (other.distance - one.distance or np.nan)
+    return other.distance + (z - other.root) / slope
+
+
+def _is_narrow(inner: Point, outer: Point) -> bool:
+    if outer.distance - inner.distance < 1e-10 * outer.distance + 1e-30:
+        return True
+    return bool((abs(outer.target - inner.target) <= 4 * np.spacing(abs(inner.target))).all())

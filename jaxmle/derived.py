@@ -1,0 +1,140 @@
+"""``Derived``: a function of the parameters, with its uncertainty."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxmle._display import numbers
+from jaxmle._display.report import Displayed, Report, Table, frame, report
+from jaxmle._estimation.estimate import Status
+from jaxmle._estimation.problem import Solution, choose
+from jaxmle._inference import delta
+from jaxmle._inference.function import Function, read_function
+from jaxmle._inference.profile import Component
+from jaxmle._inference.wald import multiplier, wald_limits
+from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._spec.errors import InputError
+from jaxmle.profiles import Profile, profile_of, profiled, warn
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Derived(Displayed):
+    """The result of `Fit.derive`. For a batch of fits, each array has a leading axis.
+
+    >>> variance = fit.derive(lambda scale: scale**2)
+    >>> print(variance.value.round(3), variance.se.round(3))
+    4.667 3.81
+    """
+
+    name: str
+    value: Array
+    se: Array
+    """NaN where the function reads an entry that has no standard error."""
+    _spread: delta.Spread
+    _solution: Solution
+    _g: Callable[..., Any] | None
+    _frozen: Function | None
+
+    @classmethod
+    def of(
+        cls, solution: Solution, function: Function, g: Callable[..., Any], name: str
+    ) -> "Derived":
+        """The delta method for one function."""
+        value, jacobian = function.expand(solution.estimate.theta)
+        spread = delta.spread(solution, jacobian + 0 * value[..., None])
+        shape = value.shape[:-1] + function.shape
+        value, se = (x.reshape(shape)[()] for x in (value, spread.se))
+        return cls(name, value, se, spread, solution, g, function)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A lambda does not pickle. Without it, only profiles are lost."""
+        try:
+            pickle.dumps(g := self._g)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            g = None
+        return vars(replace(self, _g=g, _frozen=None))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the results, and so of the rows of `cov`."""
+        shape = np.shape(self.value)[self._solution.estimate.status.ndim :]
+        places = [",".join(map(str, at)) for at in np.ndindex(shape)]
+        return tuple(f"{self.name}[{place}]" if place else self.name for place in places)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the results, taken as one vector."""
+        return self._spread.cov
+
+    def confint(self, *, level: float = 0.95, method: str = "wald") -> Array:
+        """Limits by ``"wald"`` (symmetric) or ``"profile"``, with (low, high) on the last axis.
+
+        >>> print(fit.derive(lambda scale: scale**2).confint(method="profile").round(2))
+        [ 1.32 40.7 ]
+        """
+        if choose(method, ("wald", "profile"), "method") == "wald":
+            return wald_limits(self.value, self.se, level, self._solution.problem.options.df)
+        z, parts = multiplier(level), self._components()
+        limits, _, alerts = profiled(
+            self._solution,
+            lambda profiler: np.array([profiler.interval(part, z).limits for part in parts]),
+            lambda: self.labels,
+        )
+        warn(alerts)
+        return limits.reshape(*np.shape(self.value), 2)
+
+    def profile(self, index: int | tuple[int, ...] = ()) -> Profile:
+        """The profile likelihood of the function or, for an array, of the result at ``index``.
+
+        >>> fit.derive(lambda scale: scale**2).profile().verdicts()
+        ('found', 'found')
+        """
+        shape = np.shape(self.value)[self._solution.estimate.status.ndim :]
+        try:
+            row = np.arange(len(self.labels)).reshape(shape)[index].item()
+        except (IndexError, ValueError) as error:
+            raise InputError(f"index must pick one result of shape {shape}: {index!r}.") from error
+        result = profile_of(self._solution, self._components()[row], self.labels[row])
+        warn(result.alerts)
+        return result
+
+    def summary(self) -> Report:
+        """The values, their standard errors and their Wald limits.
+
+        >>> print(fit.derive(lambda loc: 2 * loc).summary().splitlines()[-1].split())
+        ['g', '6.00', '2.49', '1.11', '10.89']
+        """
+        title = f"Derived: {self.name}"
+        if is_traced(self.value, self.se):
+            return report(title, notes=["Its values are being traced."])
+        columns, status = self._columns(), np.unique(self._solution.estimate.status)
+        cells = {name: numbers.rounded_each(x, columns["se"]) for name, x in columns.items()}
+        failures = ", ".join(Status(s).name for s in status.tolist() if s)
+        alerts = [f"The fit is {failures}: see its message."] * bool(failures)
+        facts = {"Covariance": self._solution.problem.options.covariance, "Limits": "95% Wald"}
+        return report(title, Table(self._index(), cells), alerts=alerts, facts=facts)
+
+    def to_frame(self) -> Any:
+        """The same table as a pandas frame.
+
+        >>> list(fit.derive(lambda loc: 2 * loc).to_frame())
+        ['estimate', 'se', 'low', 'high']
+        """
+        return frame(self._columns(), self._index(), "label")
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        low, high = np.reshape(self.confint(), (-1, 2)).T
+        return {"estimate": np.ravel(self.value), "se": np.ravel(self.se), "low": low, "high": high}
+
+    def _index(self) -> list[str]:
+        fits = [",".join(map(str, at)) for at in np.ndindex(self._solution.estimate.status.shape)]
+        return [f"{at}: {label}" if at else label for at in fits for label in self.labels]
+
+    def _components(self) -> list[Component]:
+        if self._g is None:
+            raise InputError("The function was lost in a pickle. Call derive again to profile it.")
+        function = self._frozen or read_function(self._solution.problem.spec.layout, self._g, "g")
+        return [Component(function, row) for row in range(len(self.labels))]

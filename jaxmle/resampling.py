@@ -1,4 +1,306 @@
-"""To be written."""
+"""The bootstrap, and White's test of a fitted model."""
 
-bootstrap = None
-information_matrix_test = None
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxmle._display import numbers
+from jaxmle._display.report import Displayed, Report, Table, frame, report
+from jaxmle._estimation.estimate import Status
+from jaxmle._estimation.problem import Solution, choose
+from jaxmle._inference.wald import limits_by_name, read_probability
+from jaxmle._likelihood.law.uniforms import read_seed
+from jaxmle._numerics.compiling import under_transform
+from jaxmle._simulation import bootstrap as engine
+from jaxmle._simulation import outcomes, white
+from jaxmle._simulation.draws import read_reps
+from jaxmle._simulation.runner import Runner, require_room
+from jaxmle._simulation.study import IN_PARTS
+from jaxmle._spec.errors import InputError
+from jaxmle.progress import running
+
+if TYPE_CHECKING:
+    from jaxmle.fit import Fit
+
+_INTERVALS = ("percentile", "bca")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap(Displayed):
+    """The refits of `Fit.bootstrap`. ``reps`` holds their replicate numbers.
+
+    >>> boot = fit.bootstrap(reps=200, seed=0, kind="parametric")
+    >>> boot.estimates["loc"].shape, boot.confint()["scale"].shape
+    ((200,), (2,))
+    """
+
+    kind: str
+    reps: range
+    _solution: Solution
+    _seed: np.ndarray
+    _replicates: engine.Replicates
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the K entries."""
+        return self._solution.problem.spec.layout.labels
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The original estimates."""
+        return self._by_name(self._solution.estimate.theta)
+
+    @property
+    def estimates(self) -> dict[str, Any]:
+        """The point that each refit reached, failed ones too: by name, with a leading axis."""
+        return self._by_name(self._replicates.theta)
+
+    @property
+    def entries(self) -> np.ndarray:
+        """The same as a (reps, K) array, with NaN for the refits that have no estimate."""
+        return np.where(self._usable[:, None], self._replicates.theta, np.nan)
+
+    @property
+    def status(self) -> np.ndarray:
+        """Each refit's verdict, as integers that compare with `Status`."""
+        return self._replicates.status.copy()
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """How many refits ended with each status."""
+        return outcomes.counts_of(self._replicates.status)
+
+    @property
+    def se(self) -> dict[str, Any]:
+        """The standard deviation of the ``CONVERGED``, ``BOUNDARY`` and ``NONREGULAR`` refits."""
+        return self._by_name(np.sqrt(outcomes.variance(self._errors).value))
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The covariance of the same refits, (K, K)."""
+        self._solution.problem.spec.require_room_for_matrix("Use se.")
+        errors = self._errors[self._usable] - outcomes.mean(self._errors).value
+        return errors.T @ errors / (len(errors) - 1 if len(errors) > 1 else np.nan)
+
+    @property
+    def bias(self) -> dict[str, Any]:
+        """Their mean, less the original estimate."""
+        return self._by_name(outcomes.mean(self._errors).value)
+
+    @property
+    def alert(self) -> str:
+        """A sentence on the refits that have no estimate; empty if all have one."""
+        if not (failed := ~self._usable).any():
+            return ""
+        return (
+            f"{failed.sum():,} of {len(failed):,} refits have no estimate "
+            f"({outcomes.tally(self._replicates.status[failed])}). Standard errors leave them out, "
+            "and so do intervals, but for estimates that run off to infinity."
+        )
+
+    def confint(self, *, level: float = 0.95, method: str = "percentile") -> dict[str, Any]:
+        """Intervals by name, with (low, high) on the last axis.
+
+        ``method="bca"`` corrects the percentiles for bias and skewness. Its limits are NaN for an
+        entry that has no standard error from the information.
+
+        >>> low, high = fit.bootstrap(reps=200, seed=0, kind="parametric").confint()["loc"]
+        >>> bool(low < 3 < high)
+        True
+        """
+        return limits_by_name(self._solution.problem.spec.layout, self._limits(level, method))
+
+    def summary(self, *, level: float = 0.95, method: str = "percentile") -> Report:
+        """The estimates, with the bootstrap's bias, standard errors and intervals."""
+        columns = self._columns(level, method)
+        headings = {"low": f"{50 - 50 * level:g}%", "high": f"{50 + 50 * level:g}%"}
+        cells = {
+            headings.get(name, name): numbers.rounded_each(values, columns["se"])
+            for name, values in columns.items()
+        }
+        facts = {"replicates": f"{len(self.reps):,}", "intervals": method}
+        return report(
+            f"{self.kind.capitalize()} bootstrap of {self._solution.problem.spec.name}",
+            Table(self.labels, cells),
+            alerts=[self.alert, self._doubt()],
+            facts=facts | {"status": outcomes.tally(self._replicates.status)},
+        )
+
+    def to_frame(self, *, level: float = 0.95, method: str = "percentile") -> Any:
+        """The summary's table as a pandas frame."""
+        return frame(self._columns(level, method), self.labels, "parameter")
+
+    def _columns(self, level: float, method: str) -> dict[str, np.ndarray]:
+        (low, high), theta = self._limits(level, method).T, self._solution.estimate.theta
+        bias, variance = outcomes.mean(self._errors).value, outcomes.variance(self._errors).value
+        return {"estimate": theta, "bias": bias, "se": np.sqrt(variance), "low": low, "high": high}
+
+    def _limits(self, level: float, method: str) -> np.ndarray:
+        tail, theta = (1 - read_probability(level, "level")) / 2, self._solution.estimate.theta
+        shares = np.tile([tail, 1 - tail], (len(theta), 1))
+        bounds = self._solution.problem.spec.layout.bounds
+        values = engine.ranked(self._replicates, self._usable, bounds)
+        if choose(method, _INTERVALS, "method") == "bca" and len(values) > 1:
+            shares = engine.bca_shares(values, theta, self._acceleration, shares)
+        return engine.limits(values, shares)
+
+    def _doubt(self) -> str:
+        status = Status(self._solution.estimate.status)
+        if status in (Status.CONVERGED, Status.UNVERIFIED):
+            return ""
+        return f"The fit itself is {status}, where a bootstrap need not hold its level."
+
+    @cached_property
+    def _acceleration(self) -> np.ndarray:
+        return engine.acceleration(self._solution, self.kind, self.reps, self._seed, Runner())
+
+    @property
+    def _usable(self) -> np.ndarray:
+        return outcomes.has_estimate(self._replicates.status)
+
+    @property
+    def _errors(self) -> np.ndarray:
+        return self.entries - self._solution.estimate.theta
+
+    def _by_name(self, entries: np.ndarray) -> dict[str, Any]:
+        return self._solution.problem.spec.layout.unflatten(entries.copy())
+
+
+def bootstrap(
+    fit: "Fit",
+    *,
+    reps: int | range,
+    seed: Any,
+    kind: str | None = "cases",
+    cluster: Any = None,
+    devices: Any = None,
+) -> Bootstrap:
+    """Refit resampled data, with this fit's fixed values, weights, method and bias correction.
+
+    Args:
+        kind: ``"cases"`` draws observations again, ``"cluster"`` whole clusters, and
+            ``"parametric"`` new responses from the fitted model. None takes ``"cluster"`` if there
+            are clusters, ``"parametric"`` for a dependent model, and else ``"cases"``.
+        cluster: A label for each row, or a column's name, if the fit has none.
+        reps, seed, devices: As in `Model.simulate`.
+
+    >>> print(fit.bootstrap(reps=2000, seed=0, kind="parametric").se["loc"].round(1))
+    1.2
+    """
+    solution, replicates = _one_fit(fit, "bootstrap"), read_reps(reps)
+    if cluster is not None:
+        if kind not in ("cluster", None):
+            raise InputError(f'cluster= is for kind="cluster", not for {kind!r}.')
+        data = jax.device_get(fit._clustered(cluster))
+        solution = solution._replace(problem=solution.problem._replace(data=data))
+    spec, _, data, _ = solution.problem
+    if kind is None:
+        by_rows = "cases" if data.clusters is None else "cluster"
+        kind = "parametric" if spec.density.dependent else by_rows
+    kind, seed = choose(kind, engine.KINDS, "kind"), np.asarray(read_seed(seed))
+    require_room(5 * len(replicates) * spec.layout.size, f"{len(replicates):,} refits", IN_PARTS)
+    with running("bootstrap", devices) as runner:
+        refits = engine.refit(solution, kind, replicates, seed, runner)
+    return Bootstrap(kind, replicates, solution, seed, refits)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class InformationMatrixTest(Displayed):
+    """The result of `information_matrix_test`."""
+
+    name: str
+    labels: tuple[str, ...]
+    _found: white.Discrepancy
+
+    @property
+    def statistic(self) -> float:
+        """The squared distance of the data from the identity, in units of its simulated spread."""
+        return self._found.observed
+
+    @property
+    def df(self) -> int:
+        """The number of independent discrepancies, which is about the mean of the statistic."""
+        return self._found.rank
+
+    @property
+    def statistics(self) -> np.ndarray:
+        """The statistic of each replicate; NaN where its fit is not ``CONVERGED``."""
+        return self._found.simulated.copy()
+
+    @property
+    def failures(self) -> int:
+        """How many replicates have no statistic."""
+        return int(np.isnan(self._found.simulated).sum())
+
+    @property
+    def pvalue(self) -> float:
+        """(1 + exceedances + failures) / (1 + reps)."""
+        smaller = self._found.simulated < self.statistic * (1 - 1e-6)
+        return float(1 - smaller.sum() / (1 + len(smaller)))
+
+    def summary(self) -> Report:
+        """The test, and for each entry the ratio of its sandwich to its model standard error."""
+        reps, alert = len(self._found.simulated), ""
+        if self.failures:
+            alert = f"{self.failures:,} of {reps:,} refits failed, and count towards the p-value."
+        facts = {"statistic": numbers.number(self.statistic), "df": self.df}
+        facts |= {"p-value": numbers.pvalue(self.pvalue), "replicates": f"{reps:,}"}
+        headings = ("sandwich se / model se", "simulated 2.5%", "97.5%")
+        columns = zip(headings, self._ratios().values(), strict=True)
+        cells = {name: ["" if np.isnan(x) else f"{x:.3f}" for x in v] for name, v in columns}
+        return report(
+            f"Information-matrix test of {self.name}",
+            Table(self.labels, cells),
+            alerts=[alert],
+            facts=facts,
+            notes=["A small p-value says that the model is wrong: prefer the sandwich covariance."],
+        )
+
+    def to_frame(self) -> Any:
+        """The summary's table as a pandas frame."""
+        return frame(self._ratios(), self.labels, "parameter")
+
+    def _ratios(self) -> dict[str, np.ndarray]:
+        ratios = self._found.ratios
+        simulated = ratios[1:][~np.isnan(self._found.simulated)]
+        low, high = engine.limits(simulated, np.tile([0.025, 0.975], (len(self.labels), 1))).T
+        return {"se_ratio": ratios[0], "low": low, "high": high}
+
+
+def information_matrix_test(
+    fit: "Fit", *, reps: int | range = 999, seed: Any = 0, devices: Any = None
+) -> InformationMatrixTest:
+    """White's test of a model: does Var[score] = −E[Hessian] hold for the observed data?
+
+    The p-value comes from refits to draws from the fitted model, as the chi-square one rejects far
+    too often. ``reps``, ``seed`` and ``devices`` are as in `Model.simulate`.
+
+    >>> skewed = model.fit(np.exp(np.linspace(-3, 3, 30)))
+    >>> jm.information_matrix_test(skewed).pvalue < 0.05
+    True
+    """
+    solution, replicates = _one_fit(fit, "information_matrix_test"), read_reps(reps)
+    spec, _, data, _ = solution.problem
+    if data.has_sampling_weights or data.clusters is not None:
+        raise InputError(
+            "The information-matrix test draws independent rows from the model, so it cannot "
+            "allow for prob_weights or clusters. Test a fit made without them."
+        )
+    spec.require_room_for_matrix("The information-matrix test cannot do without one.")
+    with running("information_matrix_test", devices) as runner:
+        found = white.measure(solution, replicates, seed, runner)
+    return InformationMatrixTest(spec.name, spec.layout.labels, found)
+
+
+def _one_fit(fit: Any, role: str) -> Solution:
+    if not isinstance(solution := getattr(fit, "_solution", None), Solution):
+        raise InputError(f"{role} needs a Fit, not a {type(fit).__name__}.")
+    if under_transform():
+        raise InputError(f"{role} compiles and batches itself: call it outside jit, vmap and grad.")
+    solution = jax.device_get(solution)
+    if np.ndim(solution.estimate.status) or np.isnan(solution.problem.data.sample.weights).any():
+        raise InputError(f"{role} needs one fit with its data, not a batch or a part of one.")
+    return solution

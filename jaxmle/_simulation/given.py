@@ -1,0 +1,213 @@
+"""Many data sets that the user holds: along a leading axis, or as the groups of one table."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxmle._estimation.problem import Groups
+from jaxmle._likelihood.specification import Specification, require_float64
+from jaxmle._numerics.arrays import is_traced
+from jaxmle._simulation.chunk import CLUSTERS, FREQUENCIES, LENGTH, SAMPLING, Chunk, read_extras
+from jaxmle._simulation.runner import Lanes
+from jaxmle._spec import tables
+from jaxmle._spec.binding import unknown_name
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.schema import Columns, by_name_or_value, check_weights
+
+# Padding that costs about as much time as a tenth of compiling for one more length.
+_PADDING_WORTH_A_PROGRAM = 2**19
+
+
+class Stacked(NamedTuple):
+    """Data sets of one length. The columns in ``own`` have a leading axis over them."""
+
+    shared: Columns
+    own: Columns
+    rows: int
+
+    def chunk(self, lanes: Lanes) -> Chunk:
+        return Chunk(self.shared, {name: v[lanes.numbers] for name, v in self.own.items()})
+
+
+def read_stacked(
+    spec: Specification, data: Any, batched: Any, options: Mapping[str, Any]
+) -> Stacked:
+    """Check data whose response, and whose columns in ``batched``, have a leading axis."""
+    require_float64()
+    schema = spec.schema
+    sources = schema.sources(data, _names(spec, data))
+    marked = _batched_arguments(spec, list(sources), batched, options)
+    columns = {name: schema.convert(name, source) for name, source in sources.items()}
+    response = columns[schema.response]
+    if response.ndim < 2 or not len(response):
+        raise InputError(
+            f"fit_many needs by=, or a response of shape (data sets, rows), but "
+            f"{schema.source(schema.response)!r} has shape {response.shape}."
+        )
+    count, rows = response.shape[:2]
+    columns[schema.response] = response[..., 0] if response.shape[2:] == (1,) else response
+    for name in marked:
+        if columns[name].shape[:2] != (count, rows):
+            raise InputError(
+                f"{schema.source(name)!r} is batched, so it must begin with {(count, rows)}, "
+                f"but has shape {columns[name].shape}."
+            )
+    for name in columns.keys() - marked:
+        if columns[name].shape[:1] != (rows,):
+            raise InputError(
+                f"Each data set has {rows} rows, but {schema.source(name)!r} has shape "
+                f"{columns[name].shape}. If it differs between data sets, name it in batched=."
+            )
+    schema.check_lengths({name: v[0] if name in marked else v for name, v in columns.items()})
+    shared, own = _stacked_extras(data, count, rows, options)
+    for name, column in columns.items():
+        (own if name in marked else shared)[name] = column
+    _refuse_missing(spec, shared, own)
+    return Stacked(shared, own, rows)
+
+
+def _names(spec: Specification, data: Any) -> tuple[str, ...]:
+    return spec.schema.names + tuple(n for n in spec.law_only if spec.schema.has(data, n))
+
+
+def _batched_arguments(
+    spec: Specification, names: list[str], batched: Any, options: Mapping[str, Any]
+) -> set[str]:
+    """``batched`` names arguments, or the columns behind them. Weights show it by their shape."""
+    valid: dict[Any, str | None] = {v: None for v in options.values() if isinstance(v, str)}
+    for name in names:
+        source = spec.schema.source(name)
+        valid |= dict.fromkeys(
+            [*(source if isinstance(source, list | tuple) else [source]), name], name
+        )
+    chosen = [batched] if isinstance(batched, str) else list(() if batched is None else batched)
+    for name in chosen:
+        if name not in valid:
+            raise InputError(f"batched names {unknown_name(name, names)}")
+    return {spec.schema.response} | {valid[name] for name in chosen} - {None}  # type: ignore[return-value]
+
+
+def _stacked_extras(
+    data: Any, count: int, rows: int, options: Mapping[str, Any]
+) -> tuple[Columns, Columns]:
+    """The weights and clusters that all data sets share, and those of shape (count, rows)."""
+    shared, own = {}, {}
+    for name in (FREQUENCIES, SAMPLING, CLUSTERS):
+        role = name.strip("()")
+        given = by_name_or_value(data, options[role], role)
+        if given is None or np.shape(given) != (count, rows):
+            shared |= read_extras(None, rows, {role: given})
+        elif name == CLUSTERS:
+            each = [read_extras(None, rows, {role: labels})[name] for labels in given]
+            own[name] = jax.numpy.stack(each) if is_traced(each) else np.stack(each)
+        else:
+            own[name] = check_weights(tables.to_floats(given, role).ravel(), role).reshape(
+                count, -1
+            )
+            if not is_traced(own[name]) and not (filled := own[name].any(1)).all():
+                raise InputError(f"{role} is zero in every row of data set {filled.argmin()}.")
+    return shared, own
+
+
+def _refuse_missing(spec: Specification, shared: Columns, own: Columns) -> None:
+    if is_traced(shared, own):
+        return
+    table = shared | own
+    counted = np.broadcast_to(counts(table) > 0, own[spec.schema.response].shape[:2])
+    for name in (name for name in table if not name.startswith("(")):
+        if name in shared:
+            tables.refuse_missing(table[name], spec.schema.source(name), counted.any(0))
+            continue
+        missing = np.isnan(table[name]).reshape(*counted.shape, -1).any(2) & counted
+        if missing.any():
+            which = missing.any(1).argmax()
+            raise InputError(
+                f"Column {spec.schema.source(name)!r} has missing values in data set {which}, in "
+                f"{tables.describe_rows(missing[which])}. No row is dropped for you: give such "
+                "rows freq_weights of zero, or use by= for data sets of unequal sizes."
+            )
+
+
+def counts(table: Columns) -> Any:
+    """How many observations each row is."""
+    return table.get(FREQUENCIES, 1.0) * (table.get(SAMPLING, 1.0) > 0)
+
+
+class Grouped(NamedTuple):
+    """The groups of one table, whose rows have been sorted by group."""
+
+    table: Columns
+    starts: np.ndarray
+    sizes: np.ndarray
+    rows: int  # to which each group is padded
+    padded: bool
+
+    def chunk(self, lanes: Lanes) -> Chunk:
+        sizes, place = self.sizes[lanes.numbers, None], np.arange(self.rows)
+        rows = self.starts[lanes.numbers, None] + np.minimum(place, sizes - 1)
+        own = {name: column.take(rows, axis=0) for name, column in self.table.items()}
+        if self.padded:
+            own[FREQUENCIES] = own.get(FREQUENCIES, 1.0) * (place < sizes)
+        return Chunk({}, own | {LENGTH: sizes[:, 0]})
+
+    @property
+    def observations(self) -> np.ndarray:
+        rows = len(next(iter(self.table.values())))
+        return np.add.reduceat(np.broadcast_to(counts(self.table), rows), self.starts)
+
+    def by_length(self, padded: bool) -> Iterator[tuple[np.ndarray, "Grouped"]]:
+        """Which groups can share a compiled program, and those groups."""
+        lengths = _padded_lengths(self.sizes) if padded else self.sizes
+        for length in np.unique(lengths):
+            which = np.flatnonzero(lengths == length)
+            yield (
+                which,
+                Grouped(self.table, self.starts[which], self.sizes[which], int(length), padded),
+            )
+
+
+def read_grouped(
+    spec: Specification, data: Any, by: Any, options: Mapping[str, Any]
+) -> tuple[Grouped, Groups]:
+    """Check a table and split it. Groups come in the sorted order of their labels."""
+    require_float64()
+    names, weights = _names(spec, data), {r: options[r] for r in ("freq_weights", "prob_weights")}
+    columns, weights = spec.schema.read(data, names, **weights)
+    column, name = by_name_or_value(data, by, "by"), by if isinstance(by, str) else "by"
+    tables.refuse_misalignment({**spec.schema.sources(data, names), "by": column})
+    (codes, labels), rows = tables.to_codes(column, name), len(columns[spec.schema.response])
+    if len(codes) != rows:
+        raise InputError(f"by has {len(codes)} rows, but the data have {rows}.")
+    table = columns | {f"({role})": values for role, values in weights.items()}
+    table |= read_extras(data, rows, {"cluster": options["cluster"]})
+    if CLUSTERS in table:
+        table[CLUSTERS] = _numbered_within(codes, table[CLUSTERS])
+    if (np.diff(codes) < 0).any():
+        # NumPy sorts short integers by radix, several times faster.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(labels))), kind="stable")
+        table = {name: values.take(order, axis=0) for name, values in table.items()}
+    sizes = np.bincount(codes)
+    grouped = Grouped(table, np.cumsum(sizes) - sizes, sizes, sizes.max(), False)
+    if not (filled := grouped.observations > 0).all():
+        raise InputError(f"The weights are zero in every row of group {labels[filled.argmin()]!r}.")
+    return grouped, Groups(name, tuple(labels))
+
+
+def _numbered_within(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Number each group's clusters from 0."""
+    stride = clusters.max() + 1
+    pairs, codes = np.unique(groups * stride + clusters, return_inverse=True)
+    return codes - np.searchsorted(pairs, groups * stride)
+
+
+def _padded_lengths(sizes: np.ndarray) -> np.ndarray:
+    """A power of two for each size, and as few different ones as waste little time."""
+    lengths = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
+    kept = lengths.max()
+    for length in np.unique(lengths)[::-1]:
+        if np.count_nonzero(lengths <= length) * (kept - length) > _PADDING_WORTH_A_PROGRAM:
+            kept = length
+        lengths[lengths == length] = kept
+    return lengths

@@ -1,0 +1,207 @@
+"""The score identities by Monte Carlo: each entry's discrepancy, and one p-value for them all.
+
+The identities hold for each independent piece of a sample, a row or a whole series. So products of
+scores are summed piece by piece: the cross terms of a whole sample's score would add only noise,
+and skewed noise at that.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxmle._likelihood import derivatives, evaluation
+from jaxmle._likelihood.law import WrongMass
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._likelihood.specification import Specification
+from jaxmle._numerics.arrays import Array
+from jaxmle._simulation import draws
+from jaxmle._simulation.chunk import dataset_of
+from jaxmle._simulation.draws import Design, Drawn
+from jaxmle._simulation.runner import Lanes, Runner, require_room
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.schema import Columns
+
+IDENTITIES = ("E[score] = 0", "Var[score] = −E[Hessian]", "−E[Hessian] = I(θ)")
+_MOST_CORRELATED = 400  # among more entries than this, correlations are ignored
+_TAIL_SAMPLES = 1000
+
+
+class Entries(NamedTuple):
+    """One row for each number that is tested."""
+
+    identity: np.ndarray  # an index into IDENTITIES
+    row: np.ndarray
+    column: np.ndarray
+    simulated: np.ndarray
+    theory: np.ndarray
+    mcse: np.ndarray  # of the difference
+    z: np.ndarray
+    pvalue: np.ndarray  # allowing for the number of entries
+
+
+class Findings(NamedTuple):
+    """All that a check found. The matrices are for the whole sample."""
+
+    rows: int
+    mean_score: np.ndarray
+    score_cov: np.ndarray
+    mean_information: np.ndarray
+    information: np.ndarray | None  # by quadrature, where that can be had
+    entries: Entries
+    pvalue: float
+    broken: int  # replicates whose log-likelihood or derivatives are not finite
+    wrong_mass: str
+
+
+class _Sums(NamedTuple):
+    """Of each replicate's discrepancies ``x``, which start with the score."""
+
+    count: Array
+    powers: Array  # of x, x² and x³
+    products: Array  # of the leading entries of x
+
+
+def check(
+    spec: Specification, theta: Array, design: Design, numbers: range, seed: Any, runner: Runner
+) -> Findings:
+    """Simulate the identities at ``theta``."""
+    size = spec.layout.size
+    require_room(40 * size**2, f"A check of {size:,} parameters", "Check a smaller model.")
+    try:
+        source, wrong_mass = draws.from_model(spec, theta, design, seed), ""
+    except WrongMass as error:
+        source = draws.from_model(spec, theta, design, seed, normalise=True)
+        wrong_mass = str(error).partition(". ")[0]
+    information = None
+    if not (design.is_random or spec.law.simulated or wrong_mass):
+        with suppress(InputError):
+            information = evaluation.expected_information(spec, theta, source.shared, source.rows)
+    centre = np.zeros((size, size)) if information is None else information
+    width = runner.width(size * max(source.rows, size))
+    sums = runner.total(lambda lanes: _sum_chunk(source, theta, centre, lanes), numbers, width)
+    pieces = 1 if spec.density.dependent else source.rows
+    with np.errstate(all="ignore"):
+        *moments, entries, pvalue = _judge(spec, sums, information, pieces)
+    broken = len(numbers) - int(sums.count)
+    pvalue = 0.0 if broken else pvalue
+    return Findings(source.rows, *moments, information, entries, pvalue, broken, wrong_mass)
+
+
+def _sum_chunk(source: Drawn, theta: Array, centre: np.ndarray, lanes: Lanes) -> _Sums:
+    chunk, spec = source.chunk(lanes), source.spec
+    shared = spec, theta, centre, chunk.shared
+    for likelihood in (spec.likelihood, spec.likelihood.thorough):
+        x = np.asarray(lanes.map(likelihood, _discrepancies, shared, chunk.own))[lanes.wanted]
+        if np.isfinite(x.sum()):
+            break
+    else:
+        x = x[np.isfinite(x).all(1)]
+    leading = x if x.shape[1] <= _MOST_CORRELATED else x[:, : len(theta)]
+    powers = np.ones(len(x)) @ np.array([x, x * x, x * x * x])
+    return _Sums(np.array(len(x)), powers, leading.T @ leading)
+
+
+def _discrepancies(likelihood: Likelihood, shared: Any, own: Columns) -> Array:
+    """The score, products of scores less the information, and that less its expectation."""
+    (spec, theta, centre, columns), layout = shared, likelihood.layout
+    sample = dataset_of(spec, columns | own).sample
+    local = derivatives.rowwise_expansion(likelihood, sample, lambda u: u)(theta)
+
+    def products(part: Sample) -> Array:
+        score = jax.jacfwd(lambda theta, piece: likelihood.density(theta, piece).sum())
+        scores = likelihood.each(score, theta, part)
+        return scores.T @ scores
+
+    upper, observed = np.triu_indices(len(theta)), layout.project_matrix(local.curvature)
+    variance = layout.project_matrix(likelihood.summed(products, sample))
+    parts = layout.project(local.gradient), (variance - observed)[upper], (observed - centre)[upper]
+    # Where the log-density is minus infinity, autodiff gives a harmless-looking zero.
+    return jax.numpy.concatenate(parts) + 0 * local.value
+
+
+def _judge(
+    spec: Specification, sums: _Sums, information: np.ndarray | None, pieces: int
+) -> tuple[Any, ...]:
+    """The three moments, the table of entries, and the p-value."""
+    size, count = spec.layout.size, sums.count
+    upper, index = np.triu_indices(size), np.arange(size)
+    identity = np.repeat([0, 1, 2], [size, len(upper[0]), len(upper[0])])
+    row, column = (np.concatenate([index, side, side]) for side in upper)
+    mean, square, cube = sums.powers / count
+    leading = mean[: len(sums.products)]
+    cov = (sums.products - count * np.outer(leading, leading)) / (count - 1)
+    variance = np.maximum(square - mean**2, 0) * count / (count - 1)
+    expected = np.zeros((size, size)) if information is None else information
+    observed = np.zeros((size, size))
+    observed[upper] = observed.T[upper] = mean[identity == 2] + expected[upper]
+    theory = np.concatenate([np.zeros(size), observed[upper], expected[upper]])
+    simulated = theory + mean
+
+    unit = (
+        simulated[(identity == 1) & (row == column)] if information is None else np.diag(expected)
+    )
+    # Draws that missed a rare event understate every variance, so theory sets a floor under each.
+    seen = variance[:size] >= unit / 2
+    floor = np.concatenate([np.where(seen, 0, unit), (unit[row] * unit[column] / pieces)[size:]])
+    used = np.maximum(variance, floor)
+    spread = np.where(identity == 0, 1, np.sqrt(variance / used))
+    once = spec.layout.twins >= index
+    tested = once[row] & once[column] & (used + abs(mean) > 0)
+    tested &= (identity < 2) | (seen[row] & seen[column] & (information is not None))
+
+    skewness = np.nan_to_num((cube - 3 * mean * square + 2 * mean**3) / used**1.5)
+    z = _as_normal(mean / np.sqrt(used / count), np.where(variance < floor, 0, skewness), count)
+    correlation = None
+    if len(cov) == len(mean):
+        correlation = np.nan_to_num(cov / np.sqrt(np.outer(variance, variance)), posinf=0, neginf=0)
+        correlation = np.clip(correlation, -1, 1)[np.ix_(tested, tested)]
+        np.fill_diagonal(correlation, 1)
+    pvalue, each = _family(abs(z[tested]), np.nan_to_num(spread[tested]), correlation)
+    fields = identity, row, column, simulated, theory, np.sqrt(used / count), z
+    entries = Entries(*(field[tested] for field in fields), each)
+    return mean[:size], cov[:size, :size], observed, entries, pvalue
+
+
+def _as_normal(t: np.ndarray, skewness: np.ndarray, count: int) -> np.ndarray:
+    """Normal deviates for studentised means of skewed values.
+
+    The cubic is from Hall (1992), "On the removal of skewness by transformation".
+    """
+    bend = skewness / (3 * np.sqrt(count))
+    t = np.where(np.isfinite(t), t + bend * t**2 + bend**2 * t**3 / 3 + bend / 2, t)
+    z = -np.sign(t) * special.ndtri(special.stdtr(count - 1, -abs(t)))
+    return np.where(np.isfinite(z), z, t)
+
+
+def _family(z: np.ndarray, spread: np.ndarray, correlation: Any) -> tuple[float, np.ndarray]:
+    """The chance that some normal with these spreads passes the largest ``z``; and each one's."""
+    if not len(z) or np.isnan(z).any():
+        return float(not len(z)), np.full(len(z), np.nan)
+    heights = z.max() / np.maximum(spread, 1e-8)
+    chances = 2 * special.ndtr(-heights)
+    if correlation is None or chances.sum() < 1e-200:
+        pvalue = -np.expm1(np.log1p(-chances).sum())
+    else:
+        pvalue = min(_union(heights, chances, correlation), 1.0)
+    single = 2 * special.ndtr(-z)
+    tests = pvalue / single.min() if pvalue > 0 else len(z)
+    return float(pvalue), np.minimum(tests * single, 1)
+
+
+def _union(heights: np.ndarray, chances: np.ndarray, correlation: np.ndarray) -> float:
+    """P(some |Z| > its height), from draws in which at least one is: precise however small it is.
+
+    The method is from Owen, Maximov and Chertkov (2019), "Importance sampling the union of rare
+    events with an application to power systems analysis".
+    """
+    rng, (values, vectors) = np.random.default_rng(0), np.linalg.eigh(correlation)
+    factor = vectors * np.sqrt(np.maximum(values, 0))
+    free = rng.standard_normal((_TAIL_SAMPLES, len(heights))) @ factor.T
+    spaced = (np.arange(_TAIL_SAMPLES) + 0.5) / _TAIL_SAMPLES
+    chosen = np.searchsorted(np.cumsum(chances) / chances.sum(), spaced)
+    beyond = -special.ndtri(rng.permutation(spaced) * chances[chosen] / 2)
+    drawn = free + correlation[chosen] * (beyond - free[np.arange(len(free)), chosen])[:, None]
+    return chances.sum() * np.mean(1 / np.maximum((abs(drawn) >= heights).sum(1), 1))

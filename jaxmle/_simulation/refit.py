@@ -1,0 +1,229 @@
+"""Fit each data set of a chunk: all together first, and then the doubtful ones alone."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxmle._estimation import bias, covariance
+from jaxmle._estimation.diagnosis.terrain import Terrain
+from jaxmle._estimation.estimate import Estimate, Status
+from jaxmle._estimation.maximise import forms_no_matrix, maximise, search, unreviewed
+from jaxmle._estimation.plan import MAX_STEPS, Plan
+from jaxmle._estimation.problem import Options, Problem, Solution, read_options, read_plan
+from jaxmle._estimation.starts import best_of
+from jaxmle._likelihood.dataset import Dataset
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._likelihood.specification import Specification
+from jaxmle._numerics.arrays import Array
+from jaxmle._simulation.chunk import CLUSTERS, FREQUENCIES, SAMPLING, Chunk, Source, dataset_of
+from jaxmle._simulation.runner import Lanes, Runner
+from jaxmle._spec.binding import unknown_name
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.schema import Columns
+
+FIT_OPTIONS = {
+    "init": None,
+    "fixed": None,
+    "freq_weights": None,
+    "prob_weights": None,
+    "method": "newton",
+    "covariance": "observed",
+    "cluster": None,
+    "bias": None,
+    "starts": None,
+    "max_steps": MAX_STEPS,
+    "on_failure": "warn",
+}
+
+# A chunk waits for its slowest lane, so a lane that needs more steps than this goes on alone.
+_BATCH_STEPS = {"newton": 50, "fisher": 100, "bhhh": 200, "lbfgs": 500}
+_BATCH_ROWS = 2**16  # a longer data set keeps a device busy by itself
+
+# Work on single lanes is mostly Python, and threads would only fight over the interpreter.
+_ALONE = threading.RLock()
+
+
+class Recipe(NamedTuple):
+    """How every data set is to be fitted."""
+
+    spec: Specification
+    options: Options
+    plan: Plan
+    spare: Plan | None = None  # for data that are impossible at the start of ``plan``
+    starts: Any = None
+
+    def problem(self, table: Columns) -> Problem:
+        return Problem(self.spec, self.options, dataset_of(self.spec, table), self.plan)
+
+    def width(self, runner: Runner, rows: int) -> int:
+        """The lanes of a chunk. A Hessian works on about K numbers a row, and then on K × K."""
+        size = self.spec.layout.size
+        return runner.width(size * max(rows, size))
+
+
+def read_fit_options(options: Any, role: str) -> dict[str, Any]:
+    """All the options of a fit, with the defaults filled in."""
+    if not isinstance(options, Mapping | None):
+        raise InputError(f"{role} must map options of fit to values, not be {options!r}.")
+    for name in options or ():
+        if name not in FIT_OPTIONS:
+            raise InputError(f"{role} has {unknown_name(name, FIT_OPTIONS)}")
+    return FIT_OPTIONS | dict(options or {})
+
+
+def read_recipe(
+    spec: Specification, extras: Columns, options: Mapping[str, Any], near: Array | None = None
+) -> Recipe:
+    """Check a fit's ``options``, given any weights and clusters. The maxima lie ``near``."""
+    weights = extras.get(FREQUENCIES, np.ones(1))
+    like = Dataset(Sample({}, weights), len(weights), None, extras.get(CLUSTERS))
+    like = replace(like, frequencies=weights) if SAMPLING in extras else like
+    chosen = read_options(spec, like, options["method"], options["covariance"], options["bias"])
+    given = options["init"], options["fixed"], options["max_steps"]
+    usual = read_plan(spec.layout, *given)
+    problem = Problem(spec, chosen, like, usual)
+    covariance.check_kind(problem)
+    bias.check(problem)
+    if near is None:
+        return Recipe(spec, chosen, usual, None, options["starts"])
+    return Recipe(spec, chosen, read_plan(spec.layout, *given, near), usual, options["starts"])
+
+
+def recipe_like(solution: Solution, **changes: Any) -> Recipe:
+    """The recipe for data like those of a fit, with some of its `Options` changed."""
+    spec, options, _, plan = solution.problem
+    near = plan._replace(start=solution.estimate.u)
+    if solution.estimate.status not in (Status.CONVERGED, Status.UNVERIFIED):
+        near = plan  # no search should start on an edge or a kink
+    return Recipe(spec, replace(options, **changes), near, plan)
+
+
+def fit_all(
+    recipe: Recipe,
+    source: Source,
+    numbers: range,
+    runner: Runner,
+    keep: Callable[[Solution, Lanes, Chunk], Any],
+) -> Any:
+    """What ``keep`` takes from the fits of each chunk, for all of ``numbers``."""
+
+    def work(lanes: Lanes) -> Any:
+        chunk = source.chunk(lanes)
+        return keep(fit_chunk(recipe, lanes, chunk), lanes, chunk)
+
+    return runner.collect(work, numbers, recipe.width(runner, source.rows))
+
+
+def fit_chunk(recipe: Recipe, lanes: Lanes, chunk: Chunk) -> Solution:
+    """Each lane's fit, with the verdict that it would get alone. The problem holds no data."""
+    problem = Problem(recipe.spec, recipe.options, None, recipe.plan)  # type: ignore[arg-type]
+    estimate = _maximise_together(recipe, problem, lanes, chunk)
+    for lane in lanes.among(estimate.status != Status.CONVERGED):
+        with _ALONE:
+            put(estimate, lane, _maximise_alone(recipe, chunk.table(lane), estimate.root.shape[-1]))
+    if recipe.options.bias is None and recipe.options.covariance in ("observed", None):
+        return Solution(problem, estimate, None)
+    estimate, meat = over_fits(_finish, recipe, lanes, chunk, estimate)
+    if meat is not None:
+        lost = np.isfinite(estimate.root).all((1, 2)) & ~np.isfinite(meat).all((1, 2))
+        for lane in lanes.among(lost):
+            with _ALONE, suppress(InputError):
+                meat[lane] = covariance.meat(
+                    recipe.problem(chunk.table(lane)), take(estimate, lane)
+                )
+    return Solution(problem, estimate, None, meat)
+
+
+def over_fits(fn: Callable[..., Any], recipe: Recipe, lanes: Lanes, chunk: Chunk, *own: Any) -> Any:
+    """``fn(likelihood, problem, *own[i])`` for each lane, compiled, as writable arrays."""
+    return map_problems(recipe.spec.likelihood, fn, recipe, lanes, chunk, *own)
+
+
+def map_problems(
+    likelihood: Likelihood,
+    fn: Callable[..., Any],
+    recipe: Recipe,
+    lanes: Lanes,
+    chunk: Chunk,
+    *own: Any,
+) -> Any:
+    """`over_fits`, with the given twin of the model's likelihood."""
+    shared = Recipe(*recipe[:3]), chunk.shared
+    return jax.tree.map(np.array, lanes.map(likelihood, _OnProblem(fn), shared, (chunk.own, own)))
+
+
+def take(batch: Any, lanes: Any) -> Any:
+    """Some lanes of each array of a batch."""
+    return jax.tree.map(lambda x: x[lanes], batch)
+
+
+def put(batch: Any, lanes: Any, values: Any) -> None:
+    """Overwrite some lanes of each array of a batch."""
+    for array, value in zip(batch, values, strict=True):
+        array[lanes] = value
+
+
+class _OnProblem(NamedTuple):
+    """Turns a function of a problem into one of a lane. Equal ones share a compiled program."""
+
+    fn: Callable[..., Any]
+
+    def __call__(self, likelihood: Likelihood, shared: Any, own: Any) -> Any:
+        (recipe, common), (columns, rest) = shared, own
+        return self.fn(likelihood, recipe.problem(common | columns), *rest)
+
+
+def _maximise_together(recipe: Recipe, problem: Problem, lanes: Lanes, chunk: Chunk) -> Estimate:
+    """The lanes that are not ``CONVERGED`` are left to a second look."""
+    size, likelihood = recipe.spec.layout.size, recipe.spec.likelihood
+    rows = max(column.shape[1] for column in chunk.own.values() if column.ndim > 1)
+    if recipe.starts is not None or forms_no_matrix(problem) or rows > _BATCH_ROWS:
+        failure = _failure(size, 0 if forms_no_matrix(problem) else size)
+        return Estimate(*(np.repeat([x], len(lanes.numbers), axis=0) for x in failure))
+    steps = np.minimum(recipe.plan.max_steps, _BATCH_STEPS[recipe.options.method])
+    # One program serves every covariance and correction.
+    brief = Recipe(
+        recipe.spec, Options(recipe.options.method), recipe.plan._replace(max_steps=steps)
+    )
+    estimate, spoiled = map_problems(likelihood, _first_look, brief, lanes, chunk)
+    spoiled &= estimate.status != Status.CONVERGED
+    if spoiled.any() and likelihood.thorough is not likelihood:
+        again, _ = map_problems(likelihood.thorough, _first_look, brief, lanes, chunk)
+        put(estimate, spoiled, take(again, spoiled))
+    return estimate
+
+
+def _first_look(likelihood: Likelihood, problem: Problem) -> tuple[Estimate, Array]:
+    summit = search(likelihood, problem)
+    return unreviewed(summit, problem.plan), summit.spoiled
+
+
+def _maximise_alone(recipe: Recipe, table: Columns, columns: int) -> Estimate:
+    problem, starts = recipe.problem(table), recipe.starts
+    for plan in filter(None, (recipe.plan, recipe.spare)):
+        problem = problem._replace(plan=plan)
+        try:
+            return maximise(problem) if starts is None else best_of(problem, starts)[0]
+        except InputError:
+            terrain = Terrain(recipe.spec.likelihood, problem.data.sample, plan)
+            if np.isfinite(terrain.height(plan.start)):
+                raise  # the fault is not in these data alone
+    return _failure(recipe.spec.layout.size, columns)
+
+
+def _failure(size: int, columns: int) -> Estimate:
+    """The estimate for data that have no likelihood where the search was to start."""
+    unknown, root = np.full(size, np.nan), np.full((size, columns), np.nan)
+    stalled, none = np.int64(Status.STALLED), np.zeros(size, int)
+    return Estimate(unknown, unknown, root, np.float64("nan"), stalled, np.int64(0), none, unknown)
+
+
+def _finish(_: Likelihood, problem: Problem, estimate: Estimate) -> tuple[Estimate, Array | None]:
+    if problem.options.bias is not None:
+        estimate = bias.correct(problem, estimate)
+    return estimate, covariance.meat(problem, estimate)

@@ -1,0 +1,208 @@
+"""Spread numbered lanes over chunks, threads, devices and processes.
+
+A lane is one replicate, or one data set of many. A chunk of lanes is one call of a compiled
+program. Its size never depends on how many lanes there are, and a lane's place in it depends only
+on its number, so a job that is cut in two gives the same bits as the whole.
+"""
+
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxmle._likelihood.likelihood import Likelihood
+from jaxmle._spec.errors import InputError
+
+Watcher = Callable[[int, int], None]
+"""Is told how many lanes a chunk added, and of how many in all."""
+
+# Numbers that one array of a chunk may hold, and the most lanes, on a CPU and elsewhere. A CPU
+# wants its arrays in cache; an accelerator wants enough work to hide the cost of each launch.
+_CPU_CHUNK = (2**16, 1024)
+_ACCELERATOR_CHUNK = (2**25, 2**17)
+
+
+class Lanes(NamedTuple):
+    """The lanes of one chunk. Those outside ``wanted`` repeat others, to fill it."""
+
+    numbers: np.ndarray
+    wanted: slice
+    mesh: Mesh | None
+    stopped: threading.Event
+
+    def map(self, likelihood: Likelihood, fn: Callable[..., Any], shared: Any, own: Any) -> Any:
+        """The compiled ``fn(likelihood, shared, own[i])`` for each lane, left on the device."""
+        return likelihood.program(_each_lane, fn, self.mesh).on_device(shared, own)
+
+    def among(self, mask: np.ndarray) -> Iterator[int]:
+        """The wanted lanes in ``mask``, one at a time, for slow work that must be interruptible."""
+        for lane in self.wanted.start + np.flatnonzero(mask[self.wanted]):
+            if self.stopped.is_set():
+                raise CancelledError
+            yield int(lane)
+
+
+def _each_lane(
+    likelihood: Likelihood, fn: Callable[..., Any], mesh: Mesh | None, shared: Any, own: Any
+) -> Any:
+    each = jax.vmap(lambda shared, own: fn(likelihood, shared, own), (None, 0))
+    if mesh is not None:
+        whole, split = PartitionSpec(), PartitionSpec("lanes")
+        each = jax.shard_map(
+            each, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+        )
+    return each(shared, own)
+
+
+class Runner:
+    """Runs a host function of `Lanes` on every chunk of a job."""
+
+    def __init__(self, devices: Any = None, watcher: Watcher | None = None):
+        devices = read_devices(devices)
+        local = [device for device in devices if device.process_index == jax.process_index()]
+        self._processes = jax.process_count() if len(local) < len(devices) else 1
+        self._mesh = Mesh(np.array(local), ("lanes",)) if len(local) > 1 else None
+        # A default device that the caller chose holds only in the caller's thread.
+        self._device = local[0] if local else jax.config.jax_default_device
+        self._watcher = watcher or (lambda done, total: None)
+        platform = getattr(self._device, "platform", self._device) or jax.default_backend()
+        self._on_cpu = platform == "cpu"
+
+    def width(self, cells: float) -> int:
+        """The lanes that each device takes at a time, if each works on so many numbers."""
+        budget, most = _CPU_CHUNK if self._on_cpu else _ACCELERATOR_CHUNK
+        return min(2 ** int(math.log2(max(budget / cells, 1))), most)
+
+    def collect(self, work: Callable[[Lanes], Any], numbers: range, width: int) -> Any:
+        """The arrays that ``work`` gives, with one entry for each of ``numbers``."""
+        share, room = self._share(numbers)
+        stores: list[np.ndarray] = []
+        structure, filled = None, 0
+
+        def store(lanes: Lanes, result: Any) -> None:
+            nonlocal structure, filled
+            leaves, structure = jax.tree.flatten(result)
+            if not stores:
+                stores.extend(np.zeros((room, *x.shape[1:]), x.dtype) for x in leaves)
+            count = lanes.wanted.stop - lanes.wanted.start
+            for whole, part in zip(stores, leaves, strict=True):
+                whole[filled : filled + count] = np.asarray(part)[lanes.wanted]
+            filled += count
+
+        self._run(work, share or numbers[-1:], width, store)
+        joined = [x.reshape(len(x) * room, *x.shape[2:]) for x in self._from_all(stores)]
+        return jax.tree.unflatten(structure, [x[: len(numbers)] for x in joined])
+
+    def total(self, work: Callable[[Lanes], Any], numbers: range, width: int) -> Any:
+        """The sum over chunks of what ``work`` gives, which must leave out the unwanted lanes."""
+        share, _ = self._share(numbers)
+        sums: list[Any] = []
+
+        def add(_: Lanes, result: Any) -> None:
+            sums[:] = [jax.tree.map(np.add, sums[0], result) if sums else result]
+
+        self._run(work, share or numbers[-1:], width, add)
+        mine = sums[0] if share else jax.tree.map(np.zeros_like, sums[0])
+        return jax.tree.map(lambda x: x.sum(0), self._from_all(mine))
+
+    def _share(self, numbers: range) -> tuple[range, int]:
+        """This process's part of the job, and the length of the longest part."""
+        room = -(-len(numbers) // self._processes)
+        first = room * jax.process_index() if self._processes > 1 else 0
+        return numbers[first : first + room], room
+
+    def _from_all(self, tree: Any) -> Any:
+        """Every process's arrays, stacked."""
+        if self._processes == 1:
+            return jax.tree.map(lambda x: np.asarray(x)[None], tree)
+        from jax.experimental import multihost_utils
+
+        def gather(x: np.ndarray) -> np.ndarray:
+            if not x.size:
+                return np.stack([x] * self._processes)
+            return np.array(multihost_utils.process_allgather(x))
+
+        return jax.tree.map(gather, tree)
+
+    def _run(
+        self,
+        work: Callable[[Lanes], Any],
+        numbers: range,
+        width: int,
+        consume: Callable[[Lanes, Any], None],
+    ) -> None:
+        """Consume the chunks in order, while a few later ones are under way."""
+        stopped, threads = threading.Event(), self._threads()
+        waiting: deque[tuple[Lanes, Future[Any]]] = deque()
+
+        def on_device(lanes: Lanes) -> Any:
+            with jax.default_device(self._device), np.errstate(all="ignore"):
+                return work(lanes)
+
+        def consume_oldest() -> None:
+            lanes, future = waiting.popleft()
+            consume(lanes, future.result())
+            self._watcher(lanes.wanted.stop - lanes.wanted.start, len(numbers))
+
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for lanes in self._chunks(numbers, width, stopped):
+                waiting.append((lanes, pool.submit(on_device, lanes)))
+                if len(waiting) > 2 * threads:
+                    consume_oldest()
+            while waiting:
+                consume_oldest()
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+
+    def _chunks(self, numbers: range, width: int, stopped: threading.Event) -> Iterator[Lanes]:
+        size = width * (self._mesh.size if self._mesh else 1)
+        for first in range(-(numbers.start % width), len(numbers), size):
+            places = np.clip(np.arange(first, first + size), 0, len(numbers) - 1)
+            wanted = slice(max(-first, 0), min(len(numbers) - first, size))
+            yield Lanes(numbers.start + numbers.step * places, wanted, self._mesh, stopped)
+
+    def _threads(self) -> int:
+        """XLA leaves cores idle on small arrays, so each core is sent chunks of its own."""
+        if not self._on_cpu:
+            return 2
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return max((cores or 1) // (self._mesh.size if self._mesh else 1), 1)
+
+
+def read_devices(devices: Any) -> Sequence[Any]:
+    """Check ``devices=``: some JAX devices, or how many to take. None means the default one."""
+    if devices is None:
+        return []
+    if isinstance(devices, int | np.integer) and not isinstance(devices, bool):
+        if not 1 <= devices <= jax.device_count():
+            raise InputError(f"devices is {devices}, but JAX has {jax.device_count()}.")
+        devices = jax.devices()[:devices]
+    chosen = np.ravel(np.array(getattr(devices, "devices", devices), object)).tolist()
+    if not chosen or not all(isinstance(device, jax.Device) for device in chosen):
+        raise InputError(f"devices must be a count or a list like jax.devices(), not {devices!r}.")
+    owners = {device.process_index for device in chosen}
+    if owners != {jax.process_index()} and len(owners) < jax.process_count():
+        raise InputError("devices must belong to this process alone, or include some of every one.")
+    return list(dict.fromkeys(chosen))
+
+
+def require_room(numbers: float, what: str, way_out: str) -> None:
+    """Refuse, before any work is done, to hold more float64 numbers than the memory can."""
+    try:
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):
+        memory = 2**36
+    if 8 * numbers > memory / 2:
+        raise InputError(
+            f"{what} would take {8 * numbers / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB of memory. {way_out}"
+        )

@@ -1,0 +1,142 @@
+"""A simulation study: draws from one model, fitted by the same or by another."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmle._estimation.plan import Plan
+from jaxmle._estimation.problem import Solution
+from jaxmle._inference.hypothesis import allowed_moves
+from jaxmle._likelihood import evaluation
+from jaxmle._likelihood.dataset import read_covariates
+from jaxmle._likelihood.likelihood import Likelihood
+from jaxmle._likelihood.specification import Specification
+from jaxmle._simulation import draws
+from jaxmle._simulation.chunk import SAMPLING, Chunk, as_user_table
+from jaxmle._simulation.draws import Design, Drawn
+from jaxmle._simulation.refit import Recipe, fit_all, read_fit_options, read_recipe
+from jaxmle._simulation.runner import Lanes, Runner, require_room
+from jaxmle._spec.errors import InputError
+from jaxmle._spec.schema import Columns
+
+IN_PARTS = "Ask for fewer, or run them in parts such as reps=range(0, 100_000)."
+_BOUND_ROWS = 4000  # of random covariates, over which the information is averaged
+
+
+class Study(NamedTuple):
+    """What is drawn, and how it is fitted."""
+
+    source: Drawn
+    recipe: Recipe
+    truth: np.ndarray  # of the fitted model's entries; NaN where it is unknown
+    has_sampling_weights: bool
+
+
+def read_study(
+    spec: Specification,
+    params: Mapping[str, Any],
+    design: Design,
+    seed: Any,
+    fit_options: Any,
+    target: Specification | None,
+    truth: Mapping[str, Any] | None,
+) -> Study:
+    """Check a study. Its fits start from the truth, where that is known."""
+    theta, options = spec.layout.flatten(params), read_fit_options(fit_options, "fit_options")
+    source = draws.from_model(spec, theta, design, seed, target=target, options=options)
+    known = theta if target is None else np.full(target.layout.size, np.nan)
+    layout = (target or spec).layout
+    if truth is not None:
+        given, values = layout.assign(truth, "truth")
+        layout.check(values, given, "truth", inside=False)
+        known = np.where(given, values, known)
+    near = theta if target is None or target is spec else None
+    extras = {name: np.asarray(v) for name, v in source.shared.items() if name.startswith("(")}
+    return Study(
+        source, read_recipe(target or spec, extras, options, near), known, SAMPLING in extras
+    )
+
+
+def run_study(study: Study, numbers: range, estimators: Any, runner: Runner) -> tuple[Any, ...]:
+    """Each replicate's ``theta``, standard errors and status, and the estimators' results."""
+    spec, estimators = study.recipe.spec, _read_estimators(estimators)
+    # A summary works on several arrays as large as the results.
+    require_room(6 * len(numbers) * spec.layout.size, f"{len(numbers):,} replicates", IN_PARTS)
+
+    def keep(solution: Solution, lanes: Lanes, chunk: Chunk) -> tuple[Any, ...]:
+        others = [
+            lanes.map(spec.likelihood, _Estimator(spec, name, fn), chunk.shared, chunk.own)
+            for name, fn in estimators.items()
+        ]
+        return solution.estimate.theta, solution.se, solution.estimate.status, others
+
+    *results, others = fit_all(study.recipe, study.source, numbers, runner, keep)
+    return *results, dict(zip(estimators, others, strict=True))
+
+
+def _read_estimators(estimators: Any) -> Mapping[str, Callable[..., Any]]:
+    if estimators is None:
+        return {}
+    if not isinstance(estimators, Mapping) or not all(map(callable, estimators.values())):
+        raise InputError("estimators must map names to JAX functions of a sample.")
+    return estimators
+
+
+class _Estimator(NamedTuple):
+    """A user's function of a sample. Equal ones share a compiled program."""
+
+    spec: Specification
+    name: str
+    fn: Callable[[Any], Any]
+
+    def __call__(self, _: Likelihood, shared: Columns, own: Columns) -> Any:
+        columns = {name: v for name, v in (shared | own).items() if not name.startswith("(")}
+        table, response = as_user_table(self.spec, columns), columns[self.spec.schema.response]
+        # The sample is the response alone or a dict of columns: whichever the function takes.
+        failures = []
+        for sample in (response, table) if len(columns) == 1 else (table, response):
+            try:
+                return jax.tree.map(jnp.asarray, _sequences_as_arrays(self.fn(sample)))
+            except (TypeError, ValueError, AttributeError, LookupError) as error:
+                failures.append(error)
+        raise InputError(
+            f"estimators[{self.name!r}] must be a JAX function of the response, or of a dict with "
+            f"the columns {list(table)}. It raised: {str(failures[0]).splitlines()[0]}"
+        ) from failures[0]
+
+
+def _sequences_as_arrays(result: Any) -> Any:
+    numbers = isinstance(result, list | tuple) and all(np.shape(x) == () for x in result)
+    return jnp.array(result) if numbers else result
+
+
+def bound_rows(spec: Specification, design: Design) -> tuple[Columns, int]:
+    """The covariates that the information of one sample is taken over, and their number of rows."""
+    if not design.is_random:
+        columns, rows = read_covariates(spec, *design)
+        return jax.tree.map(np.array, columns), rows
+    keys = jax.random.split(jax.random.key(0), max(_BOUND_ROWS // design.n, 1))
+    keys = keys[:1] if spec.density.dependent else keys
+    stacked = jax.vmap(lambda key: read_covariates(spec, design.n, design.data(key, design.n))[0])
+    columns = jax.tree.map(lambda x: np.concatenate(np.asarray(x)), stacked(keys))
+    return columns, len(keys) * design.n
+
+
+def cramer_rao(
+    spec: Specification, theta: np.ndarray, plan: Plan, columns: Columns, rows: int, n: int
+) -> np.ndarray:
+    """The least covariance of an unbiased estimator, for a sample of ``n`` rows like these."""
+    information = evaluation.expected_information(spec, theta, columns, rows) * n / rows
+    moves = allowed_moves(spec.layout, plan.chart.held, np.flatnonzero(plan.free)).T
+    if np.linalg.matrix_rank(moves) < moves.shape[1]:
+        return np.full_like(information, np.nan)
+    matrix = moves.T @ information @ moves
+    with np.errstate(all="ignore"):
+        scale = np.sqrt(np.diag(matrix))
+        matrix, moves = matrix / scale / scale[:, None], moves / scale
+    if not np.isfinite(matrix).all() or (matrix.size and np.linalg.cond(matrix) > 1e12):
+        return np.full_like(information, np.nan)
+    return moves @ np.linalg.solve(matrix, moves.T)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmle._estimation.plan import Plan
+from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics import lbfgs, trust_region
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.compiling import tight_loop
 from jaxmle._numerics.trust_region import Local
 
 # A search that has not ended by then does better to start afresh than to go on.
@@ -35,14 +36,22 @@ class Summit(NamedTuple):
     spoiled: Array  # some point had a finite value but no finite derivatives
 
 
+@tight_loop
 def climb(likelihood: Likelihood, sample: Sample, plan: Plan) -> Summit:
     """Newton's method. It can be traced and batched."""
     to_theta = partial(plan.chart.theta, likelihood.layout)
-    # A change of basis is there to gain digits, which takes derivatives along its own axes.
-    expansion = derivatives.rowwise_expansion if plan.chart.lift is None else derivatives.expansion
-    stop = _ascend(expansion(likelihood, sample, to_theta), plan)
+    stop = _ascend(chart_expansion(likelihood, sample, plan.chart), plan)
     theta, root = through_chart(to_theta, stop.point, stop.whitener)
     return Summit(stop.point, theta, *stop.local, root, stop.steps, stop.regular, stop.spoiled)
+
+
+def chart_expansion(
+    likelihood: Likelihood, sample: Sample, chart: Chart, *, curved: bool = True
+) -> Callable[[Array], Local]:
+    """The function from search coordinates to the log-likelihood and its derivatives."""
+    # A change of basis is there to gain digits, which takes derivatives along its own axes.
+    expansion = derivatives.rowwise_expansion if chart.lift is None else derivatives.expansion
+    return expansion(likelihood, sample, partial(chart.theta, likelihood.layout), curved=curved)
 
 
 def through_chart(to_theta: derivatives.ToTheta, u: Array, axes: Array) -> tuple[Array, Array]:

@@ -1,7 +1,9 @@
 """From a problem to an estimate: search, then review whatever is not plainly a maximum."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import numpy as np
 from jaxmle._estimation.climb import Curvature, Summit, approach, climb
 from jaxmle._estimation.diagnosis import review
 from jaxmle._estimation.estimate import Estimate, Finding, Status
+from jaxmle._estimation.large import climb_large, is_large
 from jaxmle._estimation.plan import Plan
 from jaxmle._estimation.problem import Problem
 from jaxmle._likelihood import derivatives
@@ -17,32 +20,44 @@ from jaxmle._likelihood.impossible import impossible_start
 from jaxmle._likelihood.law import Law
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array, namespace
+from jaxmle._numerics.compiling import under_transform
 
 
-def maximise(problem: Problem) -> Estimate:
+def maximise(problem: Problem, devices: Sequence[Any] | None = None) -> Estimate:
     """The diagnosed maximum of a problem with concrete data. An impossible start is refused."""
     if forms_no_matrix(problem):
         estimate = derivatives.soundly(problem.spec.likelihood, search_without_matrix, problem)
     else:
-        estimate = conclude(problem, search(problem.spec.likelihood, problem))
+        estimate = conclude(problem, search(problem.spec.likelihood, problem, devices))
     if not np.isfinite(estimate.loglik) and estimate.steps == 0:
         raise impossible_start(problem.spec, estimate.theta, problem.data.sample)
     return estimate
 
 
-def search(likelihood: Likelihood, problem: Problem) -> Summit:
+def search(
+    likelihood: Likelihood, problem: Problem, devices: Sequence[Any] | None = None
+) -> Summit:
     """The first look, which can be traced and batched.
 
     Every method ends with Newton's, which gives the last digits, the observed information and
-    the check of the maximum.
+    the check of the maximum. Its passes share the rows among any ``devices``.
     """
     sample, plan, method = problem.data.sample, problem.plan, problem.options.method
     if method == "newton":
-        return likelihood.program(climb)(sample, plan)
+        return newton(likelihood, sample, plan, devices)
     u, steps = likelihood.program(approach, _curvature(problem))(sample, plan)
     rest = plan._replace(start=u, max_steps=plan.max_steps - steps)
-    summit = likelihood.program(climb)(sample, rest)
+    summit = newton(likelihood, sample, rest, devices)
     return summit._replace(steps=summit.steps + steps)
+
+
+def newton(
+    likelihood: Likelihood, sample: Sample, plan: Plan, devices: Sequence[Any] | None = None
+) -> Summit:
+    """`climb`, in the way that is fastest for this sample. It can be traced and batched."""
+    if (devices or is_large(likelihood, sample)) and not under_transform():
+        return climb_large(likelihood, sample, plan, devices)
+    return likelihood.program(climb)(sample, plan)
 
 
 def conclude(problem: Problem, summit: Summit) -> Estimate:

@@ -20,9 +20,14 @@ _MOST_HOISTED = 2**18  # rows, beyond which terms of the data alone would take t
 
 
 def expansion(
-    likelihood: Likelihood, sample: Sample, to_theta: ToTheta
+    likelihood: Likelihood, sample: Sample, to_theta: ToTheta, *, curved: bool = True
 ) -> Callable[[Array], Local]:
-    """The function from coordinates to the log-likelihood, score and observed information."""
+    """The function from coordinates to the log-likelihood, score and observed information.
+
+    Unless ``curved``, the information is None.
+    """
+    if not curved:
+        return lambda u: Local(*value_and_score(likelihood, sample, to_theta, u), None)
 
     def over(part: Sample, u: Array) -> Local:
         def slope(u: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -38,16 +43,15 @@ def expansion(
 def rowwise_expansion(
     likelihood: Likelihood, sample: Sample, to_theta: ToTheta, *, curved: bool = True
 ) -> Callable[[Array], Local]:
-    """`expansion`, several times faster, for a search. Unless ``curved``, it has no curvature.
+    """`expansion`, several times faster, for a search.
 
     Rows are summed before ``to_theta`` is differentiated, so coordinates that undo bad
     conditioning gain no digits here. It is not meant to be differentiated further.
     """
     apart = likelihood.taken_apart(sample)
     if apart is None:
-        if curved:
-            return expansion(likelihood, sample, to_theta)
-        return lambda u: Local(*value_and_score(likelihood, sample, to_theta, u), None)
+        return expansion(likelihood, sample, to_theta, curved=curved)
+    size = likelihood.chunk_size(sample)
     hoist = len(sample.weights) <= _MOST_HOISTED
     table = apart.table(sample.columns, hoist=hoist), sample.weights
 
@@ -56,7 +60,7 @@ def rowwise_expansion(
 
     def at(u: Array) -> Local:
         sums = partial(apart.sums, to_theta(u), curved=curved)
-        value, gradient, *hessian = rows.sum_chunks(lambda part: sums(*part), table)
+        value, gradient, *hessian = rows.sum_chunks(lambda part: sums(*part), table, size)
         if not curved:
             return Local(value, pull_back(u, gradient), None)
         half = jax.vmap(partial(pull_back, u), out_axes=1)(*hessian)

@@ -1,5 +1,6 @@
 """The one interface that estimation sees: a log-likelihood term for each independent unit."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -66,6 +67,11 @@ class Likelihood(ABC):
     def taken_apart(self, sample: Sample) -> RowSum | None:
         """The density in the form that sums fastest over such a sample, if it has one."""
         return None
+
+    def chunk_size(self, sample: Sample) -> int:
+        """How many rows to sum at a time, once the density is taken apart."""
+        width = sum(math.prod(column.shape[1:]) for column in sample.columns.values())
+        return rows.chunk_size(width, self.layout.size**2)
 
     def terms(self, theta: Array, sample: Sample) -> Array:
         """The log-likelihood of each unit, before weighting."""

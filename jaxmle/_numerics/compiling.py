@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,28 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.one_kernel import in_one_kernel
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
 
 # JAX 0.10 still has its older CPU code generator, which compiles these programs twice as fast.
-OLD_CPU_COMPILER = jax.__version_info__ < (0, 11)
+_HAS_OLD_COMPILER = jax.__version_info__ < (0, 11)
 _OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-_OPTIONS |= {"xla_cpu_use_fusion_emitters": False} if OLD_CPU_COMPILER else {}
+_OPTIONS |= {"xla_cpu_use_fusion_emitters": False} if _HAS_OLD_COMPILER else {}
+_TIGHT_LOOPS: list[Callable[..., Any]] = []
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def uses_old_cpu_compiler() -> bool:
+    return _HAS_OLD_COMPILER and jax.default_backend() == "cpu"
+
+
+def tight_loop(fn: Function) -> Function:
+    """Mark a function that loops over many tiny operations, whose `Program` is best one kernel."""
+    _TIGHT_LOOPS.append(fn)
+    return fn
 
 
 def under_transform() -> bool:
@@ -33,14 +48,26 @@ class Program:
     """
 
     def __init__(self, fn: Callable[..., Any]):
+        def packed(*args: Any) -> Any:
+            return _pack(fn(*args))
+
+        merges = getattr(fn, "func", fn) in _TIGHT_LOOPS and uses_old_cpu_compiler()
         self._nested = jax.jit(fn)
-        self._packed = jax.jit(lambda *args: _pack(fn(*args)), compiler_options=_OPTIONS)
+        self._packed = jax.jit(
+            partial(in_one_kernel, packed) if merges else packed, compiler_options=_OPTIONS
+        )
+        self.on_device = jax.jit(fn, compiler_options=_OPTIONS)
+        """The same, with its results left where they are. Not for use under a transform."""
 
     def __call__(self, *args: Any) -> Any:
         if under_transform():
             return self._nested(*args)
+        return self.start(*args)()
+
+    def start(self, *args: Any) -> Callable[[], Any]:
+        """Set the program running on concrete values, and return what waits for its result."""
         vector, large, unpacker = self._packed(*args)
-        return unpacker.unpack(np.asarray(vector), large)
+        return lambda: unpacker.unpack(np.asarray(vector), large)
 
 
 @jax.tree_util.register_static

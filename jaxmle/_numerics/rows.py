@@ -1,7 +1,9 @@
 """Pad tables to a few sizes, so that programs are reused, and sum over them in chunks."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -11,8 +13,9 @@ import numpy as np
 from jaxmle._numerics.arrays import Array
 
 CHUNK = 4096
-"""Rows handled at a time, so that intermediate values stay in the processor's cache."""
+"""Long tables are padded to a multiple of this."""
 
+_PIECE = 2**19
 _ALIGNMENT = 64  # XLA reads a NumPy buffer in place only if it starts at a multiple of this
 
 
@@ -41,9 +44,23 @@ def padded(column: np.ndarray, length: int, filler: Array) -> np.ndarray:
     """A copy of ``column``, lengthened with rows of ``filler``."""
     shape = (length, *column.shape[1:])
     result = np.empty(shape) if length <= CHUNK else _aligned_empty(shape)
-    result[: len(column)] = column
+    if column.size < 2 * _PIECE:
+        result[: len(column)] = column
+    else:
+        _copy_in_pieces(column, result[: len(column)])
     result[len(column) :] = filler
     return result
+
+
+def _copy_in_pieces(source: np.ndarray, target: np.ndarray) -> None:
+    """Threads share the cost of fresh pages, and a piece in any layout stays in the cache."""
+    step = max(_PIECE * len(source) // source.size, 1)
+
+    def copy(start: int) -> None:
+        target[start : start + step] = source[start : start + step]
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        list(pool.map(copy, range(0, len(source), step)))
 
 
 def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
@@ -52,20 +69,30 @@ def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     return buffer[skip : skip + math.prod(shape)].reshape(shape)
 
 
-def sum_chunks(fn: Callable[[Any], Any], table: Any) -> Any:
+def chunk_size(width: int = 256, results: int = 0) -> int:
+    """How many rows of ``width`` numbers to take at a time, for a sum of so many ``results``.
+
+    A chunk stays in a processor's cache, or keeps an accelerator busy.
+    """
+    numbers = 2**20 if jax.default_backend() == "cpu" else 2**25
+    return 2 ** int(math.log2(max(numbers / max(width, 64), results / width, 2048)))
+
+
+def sum_chunks(fn: Callable[[Any], Any], table: Any, size: int | None = None) -> Any:
     """The sum of ``fn`` over chunks of the rows of ``table``. Both are pytrees of arrays."""
-    whole, spare = divmod(len(jax.tree.leaves(table)[0]), CHUNK)
+    size = size or chunk_size()
+    whole, spare = divmod(len(jax.tree.leaves(table)[0]), size)
     if whole + (spare > 0) <= 1:
         return fn(table)
 
-    def chunk(start: Array, size: int) -> Any:
-        return fn(jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), table))
+    def chunk(start: Array, count: int) -> Any:
+        return fn(jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, count), table))
 
     def add(i: Array, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, chunk(i * CHUNK, CHUNK))
+        return jax.tree.map(jnp.add, total, chunk(i * size, size))
 
     if spare:
-        total = chunk(whole * CHUNK, spare)
+        total = chunk(whole * size, spare)
     else:
-        total = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: chunk(0, CHUNK)))
+        total = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: chunk(0, size)))
     return jax.lax.fori_loop(0, whole, add, total)

@@ -15,8 +15,8 @@ from jaxmle._numerics.sound import logarithm
 from jaxmle._numerics.sound.graph import Level, Node, level_of, ordered
 from jaxmle._numerics.sound.zeros import ELEMENTWISE
 
-_SHORT = 6  # a longer linear predictor or table is left to matrix products or scatters
-_LONG = 32
+_SHORT_TABLE = 4  # a look-up in a longer one is summed by scattering
+_LONG = 32  # no longer vector is spelt out
 
 _ENTRY_BY_ENTRY = ELEMENTWISE | frozenset(
     """add add_any sub neg abs sign floor ceil round rem clamp select_n eq ne lt le gt ge and or not
@@ -42,8 +42,10 @@ class Source(NamedTuple):
     def take(self, value: jax.Array) -> jax.Array:
         """These entries of the array's value, as a vector."""
         first, last, flat = self.places[0], self.places[-1], jnp.ravel(value)
-        in_a_run = self.places == tuple(range(first, last + 1))
-        return lax.slice(flat, [first], [last + 1]) if in_a_run else flat[np.array(self.places)]
+        step = max(self.places[1] - first, 1) if first < last else 1
+        if self.places == tuple(range(first, last + 1, step)):
+            return lax.slice(flat, [first], [last + 1], [step])
+        return flat[np.array(self.places)]
 
     def node(self) -> Node:
         aval = jax.ShapeDtypeStruct((len(self.places),), self.array.aval.dtype)
@@ -62,11 +64,14 @@ class Inlet(NamedTuple):
 
 
 class Scalars:
-    """Gives a scalar node for any entry of a node on the way to ``output``."""
+    """Gives a scalar node for any entry of a node on the way to ``output``.
 
-    def __init__(self, output: Node, algebra: Algebra):
+    A linear predictor of more than ``short`` terms stays whole, as one inlet.
+    """
+
+    def __init__(self, output: Node, algebra: Algebra, short: int):
         self.inlets: dict[Node, Inlet] = {}
-        self._algebra = algebra
+        self._algebra, self._short = algebra, short
         self._entries: dict[tuple[Node, int], Node] = {}
         self._designs: dict[Source, Node] = {}
         self._by_row: set[Node] = set()
@@ -139,7 +144,7 @@ class Scalars:
         if not (source.places and source.array.is_double and design.array.is_double):
             return None
         is_linear = design.array.level == Level.DATA and self._is_shared(source.array)
-        if is_linear and len(source.places) > _SHORT:
+        if is_linear and len(source.places) > self._short:
             inputs = (self._designs.setdefault(design, design.node()), source.node())
             predictor = Node("inlet", jnp.dot, inputs, _SCALAR, Level.PARAMETER)
             self.inlets[predictor] = Inlet(source, inputs[0])
@@ -157,7 +162,7 @@ class Scalars:
         # The same look-up in a table of places tells which entry is read, or NaN for none.
         run = partial(node.run, np.arange(float(size)).reshape(table.aval.shape))
         origin = _pick(Node("places", run, tuple(indices), node.aval, level_of(indices)), place)
-        if self._is_shared(table) and size > _SHORT and origin.level == Level.DATA:
+        if self._is_shared(table) and size > _SHORT_TABLE and origin.level == Level.DATA:
             picked = _pick(node, place)
             self.inlets[picked] = Inlet(Source(table, tuple(range(size))), origin)
             return picked

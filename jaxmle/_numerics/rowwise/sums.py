@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import combinations_with_replacement
 from operator import add
@@ -12,13 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._numerics.arrays import Array
-from jaxmle._numerics.compiling import OLD_CPU_COMPILER
+from jaxmle._numerics.compiling import uses_old_cpu_compiler
 from jaxmle._numerics.rowwise.algebra import Algebra, UnsuitableError
 from jaxmle._numerics.rowwise.pushing import differentiate
 from jaxmle._numerics.rowwise.scalars import Inlet, Scalars, Source
 from jaxmle._numerics.sound.graph import Level, Node, evaluate, ordered, trace_shapes
 
 _MOST_INLETS = 16
+# One loop over scalars beats matrix products, while the Hessian has few entries. So linear
+# predictors of up to so many terms are spelt out, with the first limit that leaves few inlets.
+_SHORT = (12, 3)
 _CHEAP = frozenset(
     "leaf take add sub mul neg select_n eq ne lt le gt ge and or not convert_element_type".split()  # noqa: SIM905
 )
@@ -27,10 +31,11 @@ Table = list[Array]
 
 def take_apart(fn: Callable[[Array, Any], Array], theta: Any, row: Any) -> "RowSum | None":
     """``fn`` ready for summing, unless it does not come apart. Only shapes are read."""
-    try:
-        return RowSum(*trace_shapes(fn, (theta, row)))
-    except (UnsuitableError, RecursionError):
-        return None
+    (output,), inputs = trace_shapes(fn, (theta, row))
+    for short in _SHORT:
+        with suppress(UnsuitableError, RecursionError):
+            return RowSum(output, inputs, short)
+    return None
 
 
 class _Rows(NamedTuple):
@@ -59,14 +64,16 @@ class _Rows(NamedTuple):
 class RowSum:
     """The weighted sum of a function over rows, with derivatives in ``sources(theta)``."""
 
-    def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node]):
+    def __init__(self, output: Node, inputs: Sequence[Node], short: int):
         self._theta, *self._columns = inputs
         algebra = Algebra()
-        scalars = Scalars(outputs[0], algebra)
-        self._value = scalars.entry(outputs[0], 0)
+        scalars = Scalars(output, algebra, short)
+        self._value = scalars.entry(output, 0)
+        if len(scalars.inlets) > _MOST_INLETS:
+            raise UnsuitableError
         self._first, self._second = differentiate(self._value, scalars.inlets, algebra)
         inlets = {node: inlet for node, inlet in scalars.inlets.items() if node in self._first}
-        if not 0 < len(inlets) <= _MOST_INLETS:
+        if not inlets:
             raise UnsuitableError
         self._designed = {node: inlet for node, inlet in inlets.items() if inlet.design}
         self._plain, self._plain_sources = _grouped(inlets)
@@ -149,13 +156,14 @@ class RowSum:
 
 
 def _grouped(inlets: dict[Node, Inlet]) -> tuple[list[Node], list[Source]]:
-    """The inlets that have no design, and one source for all that come from the same array."""
-    by_array: dict[Node, dict[int, Node]] = defaultdict(dict)
-    for node, (source, design) in sorted(inlets.items(), key=lambda item: item[1].source.places):
-        if design is None:
-            by_array[source.array][source.places[0]] = node
-    nodes = [node for entries in by_array.values() for node in entries.values()]
-    return nodes, [Source(array, tuple(entries)) for array, entries in by_array.items()]
+    """The inlets that have no design, and a source for each run of them in an array."""
+    plain = [(node, inlet.source) for node, inlet in inlets.items() if inlet.design is None]
+    plain.sort(key=lambda pair: (pair[1].array.serial, pair[1].places))
+    runs: list[Source] = []
+    for _, (array, (place,)) in plain:
+        follows = runs and runs[-1].array is array and runs[-1].places[-1] + 1 == place
+        runs.append(Source(array, (*runs.pop().places, place) if follows else (place,)))
+    return [node for node, _ in plain], runs
 
 
 def _costly_data(outputs: list[Node]) -> list[Node]:
@@ -170,7 +178,7 @@ def _costly_data(outputs: list[Node]) -> list[Node]:
 
 def _add_up(parts: list[Array]) -> Array:
     """The sum of each vector, in one loop where the compiler can vectorise that."""
-    if not OLD_CPU_COMPILER and jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and not uses_old_cpu_compiler():
         return jnp.stack(parts) @ jnp.ones(len(parts[0]))
     totals = jax.lax.reduce(parts, [0.0] * len(parts), lambda a, b: [*map(add, a, b)], [0])
     return jnp.stack(totals)

@@ -23,21 +23,20 @@ _TAIL_DENOMINATOR = (
 )  # fmt: skip
 
 
-def _softplus(order: int, x: Array) -> Array:
-    small = lax.exp(-abs(x))
+def _softplus(sign: int, order: int, x: Array) -> Array:
+    """A derivative of log(1 + exp(sign * x)). Both signs share their costly steps."""
+    small, signed = lax.exp(-abs(x)), x if sign > 0 else -x
     if order == 0:
-        return jnp.maximum(x, 0.0) + logarithm.log1p(small)
+        return jnp.maximum(signed, 0.0) + logarithm.log1p(small)
+    inverse = 1.0 / (1.0 + small)
     if order == 1:
-        return jnp.where(x >= 0, 1.0, small) / (1.0 + small)
-    return small / (1.0 + small) ** 2
+        return sign * jnp.where(signed >= 0, 1.0, small) * inverse
+    return small * inverse * inverse * (1.0 if order == 2 else -lax.tanh(x / 2))
 
 
-def _softplus_third(x: Array) -> Array:
-    return -lax.tanh(x / 2) * _softplus(2, x)
-
-
-softplus = kernel(
-    "softplus", continued({(k,): partial(_softplus, k) for k in range(3)} | {(3,): _softplus_third})
+softplus, softplus_of_minus = (
+    kernel(name, continued({(k,): partial(_softplus, sign, k) for k in range(4)}))
+    for name, sign in (("softplus", 1), ("softplus_of_minus", -1))
 )
 logistic = partial(softplus, orders=(1,))
 

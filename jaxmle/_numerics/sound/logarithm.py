@@ -6,12 +6,11 @@ One such call keeps the whole loop around it from being vectorised, which costs 
 import math
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmle._numerics.compiling import OLD_CPU_COMPILER
+from jaxmle._numerics.compiling import uses_old_cpu_compiler
 from jaxmle._numerics.sound.kernel import Orders, kernel, polynomial, select
 
 _ROOT_HALF = np.float64(0.5**0.5).view(np.int64)
@@ -23,7 +22,7 @@ def _logarithm(plus_one: bool, order: int, x: Array) -> Array:
     whole = x + 1.0 if plus_one else x
     if order:
         return (-1) ** (order - 1) * math.factorial(order - 1) * (1.0 / whole) ** order
-    if not OLD_CPU_COMPILER or jax.default_backend() != "cpu":
+    if not uses_old_cpu_compiler():
         return lax.log1p(x) if plus_one else lax.log(x)
     # whole = 2 ** exponent * (1 + f), with 1 + f between √½ and √2.
     bits = lax.bitcast_convert_type(whole, np.int64)

@@ -34,7 +34,6 @@ _SWAPS: dict[str, Formula] = {
     "logaddexp": elementary.logaddexp,
     "log_ndtr": elementary.log_ndtr,
 }
-_LOG_CDFS = {"ndtr": elementary.log_ndtr, "logistic": lambda x: -elementary.softplus(-x)}
 
 
 def recognise(node: Node) -> Node | None:
@@ -57,7 +56,7 @@ def swap(node: Node) -> Node | None:
         case "log" | "log1p", (x,):
             return _stable_log(as_sum(x) + Sum({}, float(node.op == "log1p")))
         case "logaddexp", (x, zero) if zero.number == 0:
-            return call(elementary.softplus, x)
+            return _softplus(x)
         case "pow", (x, y) if y.number is not None and y.number.is_integer() and abs(y.number) < 99:
             return call(lambda base: lax.integer_pow(base, int(y.number or 0)), x)
         case "pow", (x, y) if node.level == Level.PARAMETER:
@@ -69,6 +68,12 @@ def swap(node: Node) -> Node | None:
 
 def _widened(node: Node) -> Node:
     return node if node.is_double else call(lambda x: jnp.asarray(x, float), node)
+
+
+def _softplus(x: Node, *, of_minus: bool = False) -> Node:
+    if x.op == "neg":
+        return _softplus(*x.inputs, of_minus=not of_minus)
+    return call(elementary.softplus_of_minus if of_minus else elementary.softplus, x)
 
 
 def _times_log(x: Node, y: Node, *, plus_one: bool) -> Node:
@@ -92,9 +97,11 @@ def _stable_log(argument: Sum) -> Node | None:
         case "exp", 0, 1:
             return term.inputs[0]
         case "exp", 1, 1:
-            return call(elementary.softplus, *term.inputs)
-        case (("ndtr" | "logistic") as cdf, 0, 1) | (("ndtr" | "logistic") as cdf, 1, -1):
-            return call(lambda x: _LOG_CDFS[cdf](factor * x), *term.inputs)
+            return _softplus(*term.inputs)
+        case ("ndtr", 0, 1) | ("ndtr", 1, -1):
+            return call(lambda x: elementary.log_ndtr(factor * x), *term.inputs)
+        case ("logistic", 0, 1) | ("logistic", 1, -1):
+            return call(neg, _softplus(*term.inputs, of_minus=factor > 0))
         case "div", 0, 1:
             return _log_quotient(*term.inputs)
         case "div", 1, -1 if rest := excess(*reversed(term.inputs)):

@@ -1,0 +1,172 @@
+"""Newton's method on a large sample, driven from the host so that it needs few full passes.
+
+Only the sum over one block of rows is compiled. A subsample gives a start, and a curvature for
+cheap steps. These change the path alone: the search ends on exact derivatives of all the rows.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxmle._estimation.climb import STEPS_A_RUN, Summit, chart_expansion, through_chart
+from jaxmle._estimation.plan import Chart, Plan
+from jaxmle._likelihood.likelihood import Independent, Likelihood, Sample
+from jaxmle._numerics import blocks, rows
+from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.trust_region import Local, Stop, ascend
+
+_SUBSAMPLE = 16384
+_SUBSAMPLE_STEPS = 200
+_MANY_PARAMETERS = 16  # with more, a pass without the Hessian saves enough to compile it
+_CHEAP_STEPS = 30
+_NEGLIGIBLE_GAIN = 1e-15
+
+
+def is_large(likelihood: Likelihood, sample: Sample) -> bool:
+    """Whether a pass over the sample takes longer than a step of the solver does in NumPy."""
+    work = len(sample.weights) * (500 + likelihood.layout.size**2)
+    return work > 2e7 and isinstance(likelihood, Independent)
+
+
+def climb_large(
+    likelihood: Likelihood, sample: Sample, plan: Plan, devices: Sequence[Any] | None = None
+) -> Summit:
+    """What `climb` gives, for concrete data, whose rows may be shared among ``devices``."""
+    likelihood.require_independent_rows("devices=")
+    sample, plan = jax.tree.map(np.asarray, (sample, plan))
+    cut = partial(_Passes, likelihood, plan.chart, blocks.mesh_of(devices), len(sample.weights))
+    whole, budget = cut(sample), min(plan.max_steps, STEPS_A_RUN)
+    start, steps = plan.start, 0
+    with np.errstate(all="ignore"):
+        # A tight limit on the steps is meant for Newton's own.
+        if budget > _SUBSAMPLE_STEPS + _CHEAP_STEPS and (few := _subsample(sample, len(start))):
+            start, steps = _warm_start(whole, cut(few), plan)
+        stop = whole.ascend(plan._replace(start=start), budget - steps)
+    theta, root = likelihood.program(_declared)(plan.chart, stop.point, stop.whitener)
+    steps, regular = np.int64(steps + stop.steps), np.bool_(stop.regular)
+    value, gradient, curvature = stop.local
+    return Summit(
+        stop.point, theta, value[()], gradient, curvature, root, steps, regular, stop.spoiled
+    )
+
+
+class _Passes:
+    """Passes over a sample, in blocks that suit a sample of ``length`` rows."""
+
+    def __init__(
+        self, likelihood: Likelihood, chart: Chart, mesh: Mesh | None, length: int, sample: Sample
+    ):
+        self._likelihood, self._chart, self._mesh = likelihood, blocks.share(chart, mesh), mesh
+        shares = 1 if mesh is None else mesh.size
+        size = shares * min(likelihood.chunk_size(sample), math.ceil(length / shares))
+        starts = range(0, len(sample.weights), size)
+        parts = (_block(sample, start, size) for start in starts)
+        self._blocks = [blocks.place(part, mesh) for part in parts if part.weights.any()]
+        self._latest: tuple[Array, Local | None] = (None, None)
+        self._weights = sample.weights
+        self.has_cheap_slope = likelihood.layout.size > _MANY_PARAMETERS
+
+    @property
+    def mean_weight(self) -> float:
+        return self._weights.mean()
+
+    def exact(self, u: np.ndarray) -> Local:
+        point, local = self._latest
+        if local is None or not np.array_equal(u, point):
+            local = self._sum(u, curved=True)
+            self._latest = u, local
+        return local
+
+    def slope(self, u: np.ndarray) -> Local:
+        """The value and the gradient, with a curvature that is not to be read."""
+        if not self.has_cheap_slope:
+            return self.exact(u)
+        return self._sum(u, curved=False)._replace(curvature=np.zeros(()))
+
+    def ascend(self, plan: Plan, steps: int) -> Stop:
+        return ascend(self.exact, plan.start, plan.free, steps, plan.scaled, probe=self.slope)
+
+    def _sum(self, u: np.ndarray, *, curved: bool) -> Local:
+        program = self._likelihood.program(_block_sum, self._mesh, curved)
+        return blocks.sum_blocks(program, self._blocks, self._chart, blocks.share(u, self._mesh))
+
+
+def _block(sample: Sample, start: int, size: int) -> Sample:
+    columns, weights = part = jax.tree.map(lambda x: x[start : start + size], sample)
+    if len(weights) == size:
+        return part
+    columns = {name: rows.padded(column, size, column[0]) for name, column in columns.items()}
+    return Sample(columns, rows.padded(weights, size, 0))
+
+
+def _block_sum(
+    likelihood: Likelihood, mesh: Mesh | None, curved: bool, block: Sample, chart: Chart, u: Array
+) -> Local:
+    def over(share: Sample, chart: Chart, u: Array) -> Local:
+        return chart_expansion(likelihood, share, chart, curved=curved)(u)
+
+    return blocks.sum_shares(over, mesh, block, chart, u)
+
+
+def _declared(likelihood: Likelihood, chart: Chart, u: Array, axes: Array) -> tuple[Array, Array]:
+    return through_chart(partial(chart.theta, likelihood.layout), u, axes)
+
+
+def _subsample(sample: Sample, parameters: int) -> Sample | None:
+    """One row from each of many equal stretches of the weight, so that their order is no harm."""
+    size = _SUBSAMPLE * math.ceil(128 * parameters / _SUBSAMPLE)
+    if np.count_nonzero(sample.weights) < 4 * size:
+        return None
+    reach = np.cumsum(sample.weights)
+    stretch = reach[-1] / size
+    # A fixed seed, so that a fit is a function of its arguments.
+    marks = stretch * (np.arange(size) + np.random.default_rng(0).random(size))
+    chosen = np.searchsorted(reach[:-1], marks)
+    return Sample({name: v[chosen] for name, v in sample.columns.items()}, np.full(size, stretch))
+
+
+def _warm_start(whole: _Passes, few: _Passes, plan: Plan) -> tuple[np.ndarray, int]:
+    """A point near the maximum, or else the plan's own start, and the steps that it took."""
+    rough = few.ascend(plan, _SUBSAMPLE_STEPS)
+    if not rough.regular:
+        return plan.start, 0
+    point, here = rough.point, whole.slope(rough.point)
+    # The plan's start may be the better one, unless the subsample is sure that it is not.
+    lead = (rough.local.value - few.slope(plan.start).value) / few.mean_weight
+    if not lead > 100 + 10 * len(point) and (cold := whole.slope(plan.start)).value > here.value:
+        point, here = plan.start, cold
+    if not np.isfinite(here.value + here.gradient[plan.free].sum()):
+        return plan.start, 0
+    steps = 0
+    if whole.has_cheap_slope:
+        point, steps = _cheap_steps(whole, point, here, rough.whitener, plan.free)
+    return point, rough.steps + steps
+
+
+def _cheap_steps(
+    whole: _Passes, u: np.ndarray, here: Local, whitener: np.ndarray, free: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """BFGS from an approximate curvature, for as long as it converges quickly."""
+    inverse = np.eye(len(u))
+    slope = np.where(free, here.gradient, 0) @ whitener
+    for steps in range(_CHEAP_STEPS):
+        move = inverse @ slope
+        if not move @ slope > _NEGLIGIBLE_GAIN:
+            return u, steps
+        point = u + whitener @ move
+        there = whole.slope(point)
+        left = np.where(free, there.gradient, 0) @ whitener
+        no_lower = there.value >= here.value - 1e-12 * abs(here.value)
+        if not (no_lower and left @ inverse @ left < move @ slope / 2):
+            return u, steps
+        change = slope - left
+        correction = np.outer(move, move * (1 + change @ inverse @ change / (move @ change)) / 2)
+        correction -= np.outer(move, inverse @ change)
+        inverse += (correction + correction.T) / (move @ change)
+        u, here, slope = point, there, left
+    return u, _CHEAP_STEPS

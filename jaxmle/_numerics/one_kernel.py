@@ -1,0 +1,46 @@
+"""Ask XLA to compile a small program into a single CPU kernel.
+
+XLA otherwise schedules each fused operation by itself, at several times the cost of a small fit's
+arithmetic. It merges only the very smallest loops unasked, by marking a call as is done here.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
+
+_MARK = {"xla_cpu_small_call": "true", "inlineable": "false"}
+_LARGEST_ARRAY = 2**14
+# XLA leaves larger sums and products to libraries, which a kernel cannot call.
+_LARGEST_OPERAND = dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min", "dot_general"), 2048)
+_SELF_CONTAINED = frozenset(
+    """add add_any sub neg mul div pow integer_pow square sqrt rsqrt exp expm1 log log1p logistic
+    sin cos tanh erf erfc lgamma digamma max min abs sign floor ceil round rem clamp select_n eq ne
+    lt le gt ge and or not xor is_finite convert_element_type stop_gradient copy iota
+    broadcast_in_dim reshape squeeze transpose slice split stack unstack concatenate pad rev gather
+    dynamic_slice dynamic_update_slice reduce reduce_sum reduce_max reduce_min reduce_and reduce_or
+    cumsum dot_general while scan cond jit closed_call custom_jvp_call""".split()  # noqa: SIM905
+)
+
+
+def in_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:
+    """``fn(*args)``, for traced arguments, as one kernel if all that it does allows that."""
+    traced, shapes = jax.make_jaxpr(jax.jit(fn), return_shape=True)(*args)
+    merges = len(traced.jaxpr.eqns) == 1 and _is_self_contained(traced.jaxpr)
+    # Only the call is marked, since its body is traced already.
+    with set_xla_metadata(**_MARK) if merges else nullcontext():
+        results = core.jaxpr_as_fun(traced)(*jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _is_self_contained(jaxpr: core.Jaxpr) -> bool:
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        largest = _LARGEST_OPERAND.get(name, _LARGEST_ARRAY)
+        known = name in _SELF_CONTAINED or name.startswith("jaxmle_")
+        if not known or any(operand.aval.size > largest for operand in equation.invars):
+            return False
+    return all(map(_is_self_contained, core.subjaxprs(jaxpr)))

@@ -158,7 +158,9 @@ def _regular(survey: Survey, patch: Patch) -> Array:
     if patch.line and survey.kind.continuous:
         chart, extent = patch.line.chart, patch.extent
         regular &= ((chart.low == extent.low) & (chart.high == extent.high))[:, 0]
-        jump = np.ptp(panels.density, axis=1) > 1e-4 * panels.density.max(axis=1)
+        rise = np.ptp(panels.density, axis=1)
+        abrupt = np.abs(np.diff(panels.density)).max(axis=1) > 0.9 * rise
+        jump = abrupt & (rise > 1e-4 * panels.density.max(axis=1))
         regular[panels.row[jump & (panels.stop - panels.start < 1e-6)]] = False
     return regular[:, None]
 

@@ -62,8 +62,8 @@ def test_archaeopteryx_gives_the_table_of_lm():
     assert_allclose(np.sqrt(fit.params["variance"]), 1.98202794, rtol=1e-8)
     assert_allclose(flat(fit.se)[:2], [4.45896232, 0.07508543], rtol=1e-7)
     table = fit.to_frame()
-    assert_allclose(table.iloc[:2, 2], [-0.821, 15.941], atol=5e-4)
-    assert_allclose(table.iloc[:2, 3], [0.471944, 0.000537], atol=5e-7)
+    assert_allclose(table["t"].iloc[:2], [-0.821, 15.941], atol=5e-4)
+    assert_allclose(table["p"].iloc[:2], [0.471944, 0.000537], atol=5e-7)
     assert "Firth" in str(fit.summary())
 
 
@@ -184,6 +184,8 @@ def test_a_covariance_matrix_is_corrected_as_reml_would():
 def test_a_correction_that_leaves_the_domain_is_refused(bias):
     with pytest.raises(jm.InputError, match=r"leaves the domain.*rate"):
         RATE.fit([2.0], freq_weights=[0.5], bias=bias)
+    with pytest.raises(jm.InputError, match="domain"):
+        RATE.fit([2.0], bias=bias)  # (n - 1) / Σx is on the edge
 
 
 @BOTH
@@ -221,6 +223,31 @@ def test_what_no_data_could_mend_is_refused():
         LOGIT.fit(SEPARATED, bias="cox-snell")
     with pytest.raises(jm.InputError, match="UNIDENTIFIED"):
         LOGIT.fit({"X": SEPARATED["X"][:, [0, 2, 2]], "y": SEPARATED["y"]}, bias="firth")
+
+
+def test_most_of_a_gamma_shapes_bias_is_gone():
+    def logpdf(y, shape, rate):
+        return shape * jnp.log(rate * y) - rate * y - jnp.log(y) - jax.lax.lgamma(shape)
+
+    model = jm.Model(logpdf, {"shape": jm.positive(), "rate": jm.positive()}, support=jm.positive())
+    options = {"params": {"shape": 2.0, "rate": 3.0}, "n": 30, "seed": 1}
+    plain = jm.sampling_distribution(model, reps=200_000, **options)
+    corrected = jm.sampling_distribution(model, reps=1000, fit_options={"bias": "firth"}, **options)
+    assert (corrected.status == jm.Status.CONVERGED).all()
+    # The same samples: the correction varies far less than the estimate, so few of them suffice.
+    removed = (plain.estimates["shape"][:1000] - corrected.estimates["shape"]).mean()
+    assert abs(plain.bias["shape"] - removed) < 0.1 * plain.bias["shape"]
+
+
+def test_tests_that_need_the_maximum_refuse():
+    fit = LOGIT.fit(SEPARATED, bias="firth")
+    z = fit.params["beta"][1] / fit.se["beta"][1]
+    assert_allclose(jm.wald_test(fit, {"beta[1]": 0.0}).statistic, z**2)
+    for test in jm.lr_test, jm.score_test:
+        with pytest.raises(jm.InputError, match="bias"):
+            test(fit, {"beta[1]": 0.0})
+    with pytest.raises(jm.InputError, match="bias"):
+        fit.confint(method="profile")
 
 
 def test_firth_under_vmap_solves_separated_lanes_and_fails_hopeless_ones():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._estimation import firth
-from jaxmle._estimation.adjustment import adjustment, coordinates
+from jaxmle._estimation.adjustment import QUADRATURE_TOLERANCE, adjustment, coordinates
 from jaxmle._estimation.climb import through_chart
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import forms_no_matrix
@@ -63,24 +63,28 @@ def correct(problem: Problem, estimate: Estimate) -> Estimate:
     check(problem)
     if under_transform():
         return problem.spec.likelihood.program(_correct)(problem, estimate)
-    try:
-        if not _eligible(problem, estimate):
-            reason = describe(estimate, problem.spec.layout.labels)
-            raise InputError(f"The fit is {Status(estimate.status)}, not regular. {reason}")
-        return _correct(problem.spec.likelihood, problem, estimate)
-    except InputError as error:
-        raise InputError(f"bias={problem.options.bias!r} cannot be applied. {error}") from None
+    refusal, status = f"bias={problem.options.bias!r} cannot be applied.", Status(estimate.status)
+    if _eligible(problem, estimate):
+        try:
+            return _correct(problem.spec.likelihood, problem, estimate)
+        except InputError as error:
+            refusal = f"{refusal} {error}"
+            if status in (Status.CONVERGED, Status.DIVERGED):
+                raise InputError(refusal) from None
+    diagnosis = describe(estimate, problem.spec.layout.labels)
+    raise InputError(f"{refusal} The uncorrected fit is {status}, not regular. {diagnosis}")
 
 
 def _eligible(problem: Problem, estimate: Estimate) -> Array:
     """Firth's equations need no maximum, and their root is checked in its own right."""
-    regular = estimate.status == int(Status.CONVERGED)
+    status = estimate.status
+    regular = status == int(Status.CONVERGED)
     if problem.options.bias != "firth":
         return regular
-    runs = estimate.status == int(Status.DIVERGED)
-    runs &= (estimate.findings != int(Finding.UNBOUNDED)).all()
-    unsure = (estimate.status == int(Status.UNVERIFIED)) | (estimate.status == int(Status.STALLED))
-    return regular | runs | (unsure & (estimate.steps < problem.plan.max_steps))
+    irregular = (status == int(Status.BOUNDARY)) | (status == int(Status.NONREGULAR))
+    irregular |= (estimate.findings == int(Finding.UNBOUNDED)).any()
+    cut_short = (status == int(Status.STALLED)) & (estimate.steps >= problem.plan.max_steps)
+    return regular | ~(irregular | cut_short)
 
 
 def _correct(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Estimate:
@@ -101,8 +105,11 @@ def _cox_snell(problem: Problem, estimate: Estimate) -> _Corrected:
             return both - jnp.append(estimate.theta, expected.axes @ expected.shift)
 
         theta, move = _as_root(equations, jnp.append(theta, move)).reshape(2, size)
-    u = likelihood.program(coordinates)(problem.plan.chart, theta + move, estimate.u)
-    inside = namespace(u).isfinite(u)
+    to_search_scale = partial(likelihood.program(coordinates), problem.plan.chart)
+    u = to_search_scale(theta + move, estimate.u)
+    # A point within the quadrature's error of an edge is on it.
+    beyond = to_search_scale(theta + (1 + QUADRATURE_TOLERANCE) * move, estimate.u)
+    inside = namespace(beyond).isfinite(beyond)
     if not (under_transform() or inside.all()):
         raise InputError(_outside(problem, theta + move, ~inside))
     return _Corrected(u, axes, inside.all() & _eligible(problem, estimate), np.int64(0))
@@ -110,28 +117,28 @@ def _cox_snell(problem: Problem, estimate: Estimate) -> _Corrected:
 
 def _firth(problem: Problem, estimate: Estimate) -> _Corrected:
     given, maximum = _constant((problem, estimate))
-    eligible = _eligible(given, maximum)
-    nearer = firth.early_stop(given, maximum, eligible & (maximum.status != int(Status.CONVERGED)))
-    search = firth.solve(given, *_start(given, maximum, nearer), eligible)
-    end, plan = search.point.u, problem.plan
+    eligible, regular = _eligible(given, maximum), maximum.status == int(Status.CONVERGED)
+    nearer = firth.early_stop(given, maximum, eligible & ~regular)
+    search = firth.solve(given, *_start(given, maximum, nearer), regular, eligible)
+    theta, u, axes = search.point[:3]
+    to_search_scale = partial(problem.spec.likelihood.program(coordinates), given.plan.chart)
+    end = to_search_scale(search.trial, u)
     if under_transform():
 
         def equations(u: Array) -> Array:
-            theta = plan.chart.theta(problem.spec.layout, u)
-            moving = firth.residual(problem, theta, search.point.axes)
-            return jnp.where(search.point.axes.any(0), moving, u - end)
+            theta = problem.plan.chart.theta(problem.spec.layout, u)
+            return jnp.where(axes.any(0), firth.residual(problem, theta, axes), u - end)
 
-        return _Corrected(_as_root(equations, end), search.point.axes, search.solved, search.steps)
+        return _Corrected(_as_root(equations, end), axes, search.solved, search.steps)
     if search.leaves_domain:
-        aim = search.point.theta + (search.trial - search.point.theta) / search.share
-        u = problem.spec.likelihood.program(coordinates)(problem.plan.chart, aim, end)
-        raise InputError(_outside(problem, aim, ~np.isfinite(u)))
+        aim = theta + (search.trial - theta) / search.share
+        raise InputError(_outside(problem, aim, ~np.isfinite(to_search_scale(aim, u))))
     if not search.solved:
         raise InputError(
-            f"After {search.steps} steps, the adjusted score is still not zero, and it may have no "
-            "root. The sample may be too small for the model; try another scale for the parameters."
+            f"In {search.steps} steps, no root of the adjusted score was found inside the domain. The "
+            "sample may be too small for the model; try another scale for the parameters."
         )
-    return _Corrected(end, search.point.axes, search.solved, search.steps)
+    return _Corrected(end, axes, search.solved, search.steps)
 
 
 def _start(problem: Problem, estimate: Estimate, spare: Array) -> tuple[Array, Array, Array]:

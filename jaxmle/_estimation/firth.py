@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.numpy.linalg import norm
 
 from jaxmle._estimation.adjustment import Adjustment, adjustment, coordinates
 from jaxmle._estimation.climb import climb
@@ -40,20 +41,24 @@ class Point(NamedTuple):
 
 class Search(NamedTuple):
     point: Point
+    trial: Array  # the next ``theta``, and in the end the root
     inverse: Array  # Broyden's inverse of minus the Jacobian
     share: Array  # of the full step, that ``trial`` lies at
-    trial: Array
-    steps: Array
-    cuts: Array
-    solved: Array
-    done: Array
+    from_maximum: Array
+    steps: Array = np.int64(0)
+    cuts: Array = np.int64(0)
+    steep: Array = np.True_  # the residual responded to the last step that could tell
+    solved: Array = np.False_
+    done: Array = np.False_
 
     @property
     def leaves_domain(self) -> Array:
         return ~self.solved & (self.cuts > 0)
 
 
-def solve(problem: Problem, theta: Array, u: Array, basis: Array, wanted: Array) -> Search:
+def solve(
+    problem: Problem, theta: Array, u: Array, basis: Array, from_maximum: Array, wanted: Array
+) -> Search:
     """Search from ``theta``, which is ``u`` in search coordinates. It can be traced."""
     advance = problem.spec.likelihood.thorough.program(_advance)
 
@@ -67,9 +72,8 @@ def solve(problem: Problem, theta: Array, u: Array, basis: Array, wanted: Array)
             expected = Adjustment(unknown, unknown[0], unknown, unknown)
         return advance(problem.data.sample, problem.plan.chart, search, expected)
 
-    zeros, count = np.zeros(len(u)), np.int64(0)
-    point = Point(theta, u, basis, np.float64(0), zeros, zeros)
-    search = Search(point, np.eye(len(u)), np.float64(1), theta, count, count, np.False_, ~wanted)
+    point = Point(theta, u, basis, np.float64(0), np.zeros(len(u)), np.zeros(len(u)))
+    search = Search(point, theta, np.eye(len(u)), np.float64(1), from_maximum, done=~wanted)
     return while_loop(lambda search: ~search.done, iterate, search)
 
 
@@ -125,28 +129,40 @@ def _advance(
     u = coordinates(likelihood, chart, search.trial, old.u)
     new = _point(likelihood, sample, search.trial, u, expected)
     step = search.share * search.inverse @ old.residual
+    to_new_axes = expected.factor.T @ expected.information
     usable = jnp.isfinite(new.loglik + new.residual.sum())
-    taken = usable & (first | _gains(old, new, step, expected))
+    taken = usable & (first | _gains(old, new, step, to_new_axes @ step))
     point = jax.tree.map(lambda a, b: jnp.where(taken, a, b), new, old)
 
-    size, before = jnp.linalg.norm(new.residual), jnp.linalg.norm(old.residual)
-    small = (size < _SOLVED) | ((size < _NOISY) & (size > before / 2))
-    # On the way to an edge or to infinity the residual may vanish, but the information never rests.
-    at_rest = (abs(jnp.diag(expected.factor) - 1) < 1e-4).all() & (search.cuts == 0)
-    solved = taken & small & at_rest
-
     inverse = jnp.where(taken, _updated(search.inverse, step, old, new), search.inverse)
+    # A maximum's axes whiten its observed information, which is nearer the Jacobian.
+    inverse = jnp.where(first & search.from_maximum, to_new_axes @ to_new_axes.T, inverse)
     share = jnp.where(taken, 1, search.share / 2)
     share, trial, cut = _shorten(likelihood, sample, chart, point, inverse @ point.residual, share)
     steps, cuts = search.steps + 1, jnp.where(cut, search.cuts + 1, search.cuts * ~taken)
+
+    # On the way to an edge or to infinity, the residual fades too. But then it hardly responds
+    # to a step, or the information never comes to rest.
+    measurable = taken & (norm(step) > 100 * _NOISY)
+    steep = norm(old.residual - new.residual) > 1e-3 * norm(step)
+    steep = jnp.where(measurable, steep, search.steep)
+    at_rest = (abs(jnp.diag(expected.factor) - 1) < 0.01).all() & (search.cuts == 0) & ~cut
+    faded = taken & _is_negligible(norm(new.residual), norm(old.residual))
+    solved = faded & steep & at_rest
     spent = (steps >= _MOST_STEPS) | (cuts >= _MOST_CUTS) | ~(share > _SHORTEST)
-    done = solved | spent | (first & ~usable)
-    return Search(point, inverse, share, trial, steps, cuts, solved, done)
+    done = solved | spent | (faded & ~steep) | (first & ~usable)
+    return Search(
+        point, trial, inverse, share, search.from_maximum, steps, cuts, steep, solved, done
+    )
 
 
-def _gains(old: Point, new: Point, step: Array, expected: Adjustment) -> Array:
+def _is_negligible(size: Array, before: Array) -> Array:
+    """Whether one more step, at the rate so far, leaves nothing of a residual of this ``size``."""
+    return (size**2 <= _SOLVED * before) | ((size < _NOISY) & (size > before / 2))
+
+
+def _gains(old: Point, new: Point, step: Array, same_step: Array) -> Array:
     """Whether the step gained a fair part of what it promised, the adjustment by a trapezoid."""
-    same_step = expected.factor.T @ expected.information @ step  # along the new axes
     gain = new.loglik - old.loglik + (old.shift @ step + new.shift @ same_step) / 2
     return gain >= 0.1 * old.residual @ step - 1e-11 * (1 + abs(old.loglik))
 

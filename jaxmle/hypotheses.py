@@ -15,6 +15,7 @@ from jaxmle._inference.null_law import Evidence, NullLaw
 from jaxmle._inference.simulated_law import SimulatedLaw
 from jaxmle._inference.testing import Outcome
 from jaxmle._inference.wald import read_probability
+from jaxmle._simulation.nulls import simulated_lr
 from jaxmle._spec.errors import FitWarning, InputError
 from jaxmle.fit import Fit
 
@@ -182,14 +183,11 @@ def _solution(fit: Fit) -> Any:
 
 
 def _simulate(outcome: Outcome, reps: Any, seed: Any) -> SimulatedLaw:
-    from jaxmle._simulation.nulls import simulated_lr
-
     if outcome.evidence.chisq == np.inf:
         raise InputError("The data cannot occur under the null, so there is nothing to simulate.")
-    runner = progress.runner("lr_test")
-    chisq, theta = simulated_lr(
-        outcome.full, outcome.drawn_from, reps=reps, seed=seed, runner=runner
-    )
+    with progress.running("lr_test", None) as runner:
+        fits = outcome.full, outcome.drawn_from
+        chisq, theta = simulated_lr(*fits, reps=reps, seed=seed, runner=runner)
     sign = np.ones(len(chisq))
     if outcome.law.side and outcome.hypothesis is not None:
         stated = outcome.hypothesis.stated

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from jaxmle._estimation.climb import climb
+from jaxmle._estimation.maximise import newton
 from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference.wald import stride
@@ -81,9 +81,8 @@ def _by_the_solver(
 ) -> Local:
     count, size = points.shape
     local = Local(np.full(count, np.nan), np.zeros((count, size)), np.zeros((count, size, size)))
-    solver = likelihood.program(climb)
     for i in np.flatnonzero(wanted):
-        summit = solver(sample, plan._replace(start=points[i]))
+        summit = newton(likelihood, sample, plan._replace(start=points[i]))
         local.value[i], local.gradient[i] = summit.value, summit.gradient
         local.curvature[i] = summit.curvature
     return local

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jaxmle._estimation import covariance
-from jaxmle._estimation.climb import Summit, climb
+from jaxmle._estimation.climb import Summit
 from jaxmle._estimation.estimate import Estimate, Status
-from jaxmle._estimation.maximise import conclude, unreviewed
+from jaxmle._estimation.maximise import conclude, newton, unreviewed
 from jaxmle._estimation.plan import Plan, plan_from
 from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._inference import delta
@@ -124,7 +124,7 @@ def solution_at(solution: Solution, plan: Plan, estimate: Estimate) -> Solution:
 
 
 def _climb(problem: Problem, plan: Plan) -> tuple[Plan, Summit]:
-    return plan, problem.spec.likelihood.program(climb)(problem.data.sample, plan)
+    return plan, newton(problem.spec.likelihood, problem.data.sample, plan)
 
 
 def _review(

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jaxmle._numerics.arrays import Array
-from jaxmle._numerics.one_kernel import in_one_kernel
+from jaxmle._numerics.latency import in_one_kernel, on_calling_thread
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -30,7 +30,7 @@ def uses_old_cpu_compiler() -> bool:
 
 
 def tight_loop(fn: Function) -> Function:
-    """Mark a function that loops over many tiny operations, whose `Program` is best one kernel."""
+    """Mark a function that loops over tiny operations, so that `Program` cuts its overheads."""
     _TIGHT_LOOPS.append(fn)
     return fn
 
@@ -51,10 +51,10 @@ class Program:
         def packed(*args: Any) -> Any:
             return _pack(fn(*args))
 
-        merges = getattr(fn, "func", fn) in _TIGHT_LOOPS and uses_old_cpu_compiler()
+        is_tight = getattr(fn, "func", fn) in _TIGHT_LOOPS and jax.default_backend() == "cpu"
         self._nested = jax.jit(fn)
         self._packed = jax.jit(
-            partial(in_one_kernel, packed) if merges else packed, compiler_options=_OPTIONS
+            partial(_with_low_latency, packed) if is_tight else packed, compiler_options=_OPTIONS
         )
         self.on_device = jax.jit(fn, compiler_options=_OPTIONS)
         """The same, with its results left where they are. Not for use under a transform."""
@@ -68,6 +68,11 @@ class Program:
         """Set the program running on concrete values, and return what waits for its result."""
         vector, large, unpacker = self._packed(*args)
         return lambda: unpacker.unpack(np.asarray(vector), large)
+
+
+def _with_low_latency(packed: Callable[..., Any], *args: Any) -> Any:
+    vector, *rest = in_one_kernel(packed, *args) if _HAS_OLD_COMPILER else packed(*args)
+    return on_calling_thread(vector), *rest
 
 
 @jax.tree_util.register_static

@@ -1,14 +1,15 @@
-"""Ask XLA to compile a small program into a single CPU kernel.
+"""Two hints to XLA on the CPU, where its overheads are ten times a small fit's arithmetic.
 
-XLA otherwise schedules each fused operation by itself, at several times the cost of a small fit's
-arithmetic. It merges only the very smallest loops unasked, by marking a call as is done here.
+Neither changes a result. If XLA comes to ignore them, programs only get slower.
 """
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
@@ -22,12 +23,28 @@ _SELF_CONTAINED = frozenset(
     lt le gt ge and or not xor is_finite convert_element_type stop_gradient copy iota
     broadcast_in_dim reshape squeeze transpose slice split stack unstack concatenate pad rev gather
     dynamic_slice dynamic_update_slice reduce reduce_sum reduce_max reduce_min reduce_and reduce_or
-    cumsum dot_general while scan cond jit closed_call custom_jvp_call""".split()  # noqa: SIM905
+    cumsum dot_general while scan cond jit closed_call custom_jvp_call platform_index""".split()  # noqa: SIM905
 )
 
 
+def on_calling_thread(result: jax.Array) -> jax.Array:
+    """``result``, from a program that is not handed to another thread, which has to wake first.
+
+    JAX keeps a program on the calling thread if it holds a callback, even one that is never
+    reached. But it stores no such program in a compilation cache, so a cache comes first.
+    """
+    if jax.config.jax_compilation_cache_dir:
+        return result
+    call_back = partial(jax.pure_callback, np.asarray, jax.typeof(result))
+    return jax.lax.cond(False, call_back, lambda same: same, result)
+
+
 def in_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:
-    """``fn(*args)``, for traced arguments, as one kernel if all that it does allows that."""
+    """``fn(*args)``, for traced arguments, as one kernel if all that it does allows that.
+
+    XLA otherwise schedules each fused operation by itself. It merges the very smallest loops
+    unasked, by marking a call as is done here.
+    """
     traced, shapes = jax.make_jaxpr(jax.jit(fn), return_shape=True)(*args)
     merges = len(traced.jaxpr.eqns) == 1 and _is_self_contained(traced.jaxpr)
     # Only the call is marked, since its body is traced already.

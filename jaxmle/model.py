@@ -15,6 +15,7 @@ from jaxmle._likelihood.dataset import read_covariates, read_dataset
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._numerics.compiling import under_transform
+from jaxmle._simulation.runner import read_devices
 from jaxmle.fit import ON_FAILURE, Fit, report_failure
 
 Params = Mapping[str, Any]
@@ -137,6 +138,7 @@ class Model:
         starts: int | Sequence[Params] | None = None,
         max_steps: int = MAX_STEPS,
         on_failure: str = "warn",
+        devices: Any = None,
     ) -> Fit:
         """Maximise the likelihood. It works under ``jax.jit``, ``jax.vmap`` and ``jax.grad``.
 
@@ -153,6 +155,7 @@ class Model:
             starts: A number of starts, or a list of them. The best result is kept.
             max_steps: The most steps that the search may take.
             on_failure: ``"warn"``, ``"raise"`` or ``"ignore"``, for any status but ``CONVERGED``.
+            devices: JAX devices, or how many, that share the rows of a large sample.
 
         >>> print(model.fit([1.0, 2.0, 6.0], fixed={"scale": 3.0}).se["loc"].round(4))
         1.7321
@@ -165,7 +168,8 @@ class Model:
             plan = self._usual_plan
         else:
             plan = read_plan(spec.layout, init, fixed, max_steps)
-        fit = Fit(solve(Problem(spec, options, dataset, plan), starts), data)
+        devices = None if devices is None else read_devices(devices)
+        fit = Fit(solve(Problem(spec, options, dataset, plan), starts, devices), data)
         if not is_traced(fit._solution.estimate.status):
             report_failure(fit, on_failure)
         return fit

@@ -10,7 +10,7 @@ from jaxmle._estimation.starts import best_of
 from jaxmle._numerics.compiling import under_transform
 
 
-def solve(problem: Problem, starts: Any = None) -> Solution:
+def solve(problem: Problem, starts: Any = None, devices: Any = None) -> Solution:
     """Solve one problem, whether its arrays are concrete or traced."""
     covariance.check_kind(problem)
     bias.check(problem)
@@ -18,7 +18,7 @@ def solve(problem: Problem, starts: Any = None) -> Solution:
     if starts is not None:
         estimate, maxima = best_of(problem, starts)
     else:
-        estimate = maximise_traced(problem) if under_transform() else maximise(problem)
+        estimate = maximise_traced(problem) if under_transform() else maximise(problem, devices)
     if problem.options.bias is not None:
         estimate = bias.correct(problem, estimate)
     meat = covariance.meat(problem, estimate)

@@ -29,10 +29,10 @@ def whitener(matrix: Array) -> Array:
 
 
 def _concrete_whitener(matrix: np.ndarray) -> np.ndarray:
-    from scipy.linalg import lapack  # slow to import, and small fits never need it
-
-    factor, failure = lapack.dpotrf(matrix)
-    return np.full(matrix.shape, np.nan) if failure else lapack.dtrtri(factor)[0]
+    try:
+        return np.linalg.inv(np.linalg.cholesky(matrix, upper=True))
+    except np.linalg.LinAlgError:
+        return np.full(matrix.shape, np.nan)
 
 
 def restrict(matrix: Array, free: Array) -> Array:

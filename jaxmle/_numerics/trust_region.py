@@ -142,8 +142,9 @@ def _gain_ratio(state: _State, trial: Local) -> Array:
     within_rounding = abs(gain - by_gradients) < 1e-6 + 1e-12 * abs(here.value)
     ratio = xp.where(within_rounding & (step.shift <= 2 * _SMALLEST_SHIFT), by_gradients, gain)
     ratio = ratio / step.gain
-    # A leap that gains far more than its tiny promise has most likely landed on rounding noise.
-    return xp.where((ratio > 1e3) & (step.gain < 1e-4) & ~within_rounding, -1, ratio)
+    # A small step that gains far more than the gradients explain has landed on rounding noise.
+    unexplained = (step.gain < 1e-2) & (gain > 10 * (step.gain + abs(by_gradients)))
+    return xp.where(unexplained & ~within_rounding, -1, ratio)
 
 
 def _rescale(scale: Array, local: Local, scaled: Array) -> Array:

@@ -95,7 +95,8 @@ class Schema:
         parts = {part: tables.to_floats(source[part], part) for part in label}
         tables.refuse_misalignment(source)
         self.check_lengths(parts)
-        return namespace(parts).stack([parts[part] for part in label], axis=-1)
+        xp = namespace(parts)
+        return xp.moveaxis(xp.stack([parts[part] for part in label]), 0, -1)
 
     def check_lengths(self, columns: Columns) -> None:
         """Refuse columns that are empty, single numbers, or of unequal lengths."""

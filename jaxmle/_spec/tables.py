@@ -104,7 +104,7 @@ def _looks_numeric(value: Any) -> bool:
 
 def refuse_missing(column: Array, name: str, counted: Array | None = None) -> None:
     """Refuse NaN in any row that is ``counted``. Infinite values are data, such as open limits."""
-    if isinstance(column, jax.core.Tracer) or not math.isnan(np.vdot(column, column)):
+    if isinstance(column, jax.core.Tracer) or not _may_hold_nan(column):
         return
     missing = np.isnan(column)
     if counted is not None:
@@ -114,6 +114,11 @@ def refuse_missing(column: Array, name: str, counted: Array | None = None) -> No
             f"Column {name!r} has missing values in {describe_rows(missing)}. "
             "No row is dropped for you: remove or fill them first."
         )
+
+
+def _may_hold_nan(column: np.ndarray) -> bool:
+    # A dot product is the quickest test, but a long one wakes threads that then hold the cores.
+    return math.isnan(np.vdot(column, column) if column.size < 5000 else column.min())
 
 
 def refuse_misalignment(sources: dict[str, Any]) -> None:

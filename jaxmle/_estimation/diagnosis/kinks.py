@@ -17,7 +17,7 @@ from jaxmle._numerics.sound import switches
 _ROUNDS = 12
 
 
-def search(spot: Spot) -> np.ndarray:
+def search(spot: Spot) -> Spot:
     """The best point of ever larger ellipsoids, until one holds it well inside."""
     terrain, u, widths = spot.terrain, spot.u, 30 * spot.width
     for _ in range(_ROUNDS):
@@ -27,7 +27,17 @@ def search(spot: Spot) -> np.ndarray:
         u, widths = found, 10 * widths
         if travelled < 0.3:
             break
-    return u
+    return _inside(spot, u)
+
+
+def _inside(before: Spot, u: np.ndarray) -> Spot:
+    """Step back by a few bits, as two programs may round a point to either side of a wall."""
+    terrain, back = before.terrain, -np.sign(np.nan_to_num(before.summit.gradient))
+    for bits in (0, *2.0 ** np.arange(20)):
+        summit = terrain.climb(u + bits * back * np.spacing(abs(u)), before.free, 0)
+        if np.isfinite(summit.value + terrain.height(summit.u)):
+            return Spot(terrain, summit, before.free)
+    return before
 
 
 def _shrink(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array, widths: Array) -> Array:

@@ -9,7 +9,7 @@ from jaxmle._estimation.climb import STEPS_A_RUN, Summit
 from jaxmle._estimation.diagnosis import kinks
 from jaxmle._estimation.diagnosis.survey import FAR, Survey, survey
 from jaxmle._estimation.diagnosis.terrain import Spot, Terrain
-from jaxmle._estimation.diagnosis.unbounded import unbounded
+from jaxmle._estimation.diagnosis.unbounded import lost_on_the_way_up, unbounded
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.plan import Plan
 from jaxmle._likelihood.likelihood import Likelihood, Sample
@@ -55,19 +55,28 @@ class _Inquiry:
             self._see_unbounded,
             self._differentiate_thoroughly,
             self._restart,
+            self._stride,
             self._go_on,
+            self._search_walls,
             self._rebase,
             self._survey,
             self._nudge,
             self._search_kinks,
         )
         for _ in range(40 + 2 * len(self.spot.u)):
-            if self.settled or self._status() == Status.DIVERGED:
-                return
-            spent = self.steps >= self.terrain.plan.max_steps
-            if spent or not np.isfinite(self.spot.value) or not any(fix() for fix in remedies):
+            if self._is_decided() or not self._budget() or not np.isfinite(self.spot.value):
                 break
-        self._give_up()
+            if not any(remedy() for remedy in remedies):
+                break
+        if self._budget() and self._status() != Status.DIVERGED:
+            anywhere = Spot(self.terrain, self.spot.summit, self.terrain.plan.free)
+            if not self.settled or self.known.findings.any():
+                self._record_unbounded(lost_on_the_way_up(anywhere, not self.settled))
+        if not self._is_decided():
+            self._give_up()
+
+    def _is_decided(self) -> bool:
+        return self.settled or self._status() == Status.DIVERGED
 
     def _recentre(self) -> bool:
         """Let the largest entry of each simplex be its reference."""
@@ -81,7 +90,9 @@ class _Inquiry:
         return self._move_to(spot.u)
 
     def _see_unbounded(self) -> bool:
-        concerned = unbounded(self.spot)
+        return self._record_unbounded(unbounded(self.spot))
+
+    def _record_unbounded(self, concerned: np.ndarray) -> bool:
         self.known.findings[concerned] = Finding.UNBOUNDED
         self.known.drift[concerned] = np.sign(self.spot.u - self.terrain.plan.start)[concerned]
         return concerned.any()
@@ -113,6 +124,23 @@ class _Inquiry:
         if (free & terrain.logarithmic).any() and (free & ~terrain.logarithmic).any():
             start = terrain.climb(start, free & terrain.logarithmic, min(self._budget(), 5)).u
             yield terrain.climb(start, free, self._budget())
+
+    def _stride(self) -> bool:
+        """Where short steps crawl along a bent valley, move one coordinate by its own size."""
+        spot = self.spot
+        if spot.summit.steps < STEPS_A_RUN or spot.broken.any() or not self._may("stride"):
+            return False
+        newton = spot.root @ (spot.summit.gradient @ spot.root)
+        i = int(np.argmax(abs(newton) / spot.extent))
+        best, pace = spot.summit, newton / abs(newton[i])
+        for _ in range(60):
+            length = 1 if self.terrain.logarithmic[i] else max(abs(best.u[i]), spot.width[i]) / 2
+            guesses = (best.u + length * pace, best.u + length * pace * spot.axis(i))
+            summit = self.terrain.climb(max(guesses, key=self.terrain.height), spot.others(i), 200)
+            if not summit.value > best.value + 1e-8:
+                break
+            best, pace = summit, (summit.u - best.u) / length
+        return best is not spot.summit and self._move_to(best.u)
 
     def _go_on(self) -> bool:
         """A long bent valley can take many runs, for as long as each of them gains."""
@@ -173,16 +201,19 @@ class _Inquiry:
         self.steps += int(other.steps)
         return self._move_to(other.u)
 
+    def _search_walls(self) -> bool:
+        return self.spot.stationary and self.spot.walled and self._search_kinks()
+
     def _search_kinks(self) -> bool:
         before = self.spot
         if not self._may("kinks"):
             return False
-        u = kinks.search(before)
-        spot = Spot(self.terrain, self.terrain.climb(u, before.free, 0), before.free)
-        found = Survey.blank(len(u))
+        spot = kinks.search(before)
+        found = Survey.blank(len(spot.u))
         found.pins = kinks.kinked(spot)
         if not found.pins.any():
-            return spot.value > before.value + 1e-6 and self._move_to(u)
+            level = spot.stationary and not before.stationary
+            return spot.value > before.value + (-1e-9 if level else 1e-6) and self._move_to(spot.u)
         self.spot = spot
         found.findings[found.pins] = Finding.KINK
         return self._see_unbounded() or self._pin(found)

@@ -104,7 +104,7 @@ def _is_parabola(spot: Spot, i: int, walk: Walk) -> bool:
 
 
 def _walk_profile(spot: Spot, i: int, side: int) -> Walk:
-    direction, others = side * spot.axis(i), spot.free & (spot.axis(i) == 0)
+    direction, others = side * spot.axis(i), spot.others(i)
     move = spot.following(i) if spot.bent[i] else spot.axis(i)
     walk = Walk(spot, direction, others, side * move / move[i])
     first = min(spot.spread[i], spot.extent[i])

@@ -120,6 +120,17 @@ class Spot:
     def stationary(self) -> bool:
         return self.gain_left < 1e-7 or self.gain_left < min(100 * self.noise, 0.1)
 
+    @cached_property
+    def walled(self) -> bool:
+        """Whether the support ends so near that its curvature hides every other slope."""
+        sharp = np.flatnonzero(self.bent & (self.width < 1e-3 * self.extent))
+        moves = (side * self.width[i] * self.axis(i) for i in sharp for side in (1, -1))
+        return any(np.isinf(self.drop(move)) for move in moves)
+
+    def others(self, i: int) -> np.ndarray:
+        """The free coordinates but ``i``."""
+        return self.free & (self.axis(i) == 0)
+
     def drop(self, move: np.ndarray) -> float:
         """How much lower the log-likelihood is after ``move``."""
         return self.value - self.terrain.height(self.u + move)

@@ -22,6 +22,7 @@ from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array
 from jaxmle._simulation.chunk import CLUSTERS, FREQUENCIES, SAMPLING, Chunk, Source, dataset_of
 from jaxmle._simulation.runner import Lanes, Runner
+from jaxmle._simulation.second_look import Terrains, settle
 from jaxmle._spec.binding import unknown_name
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -40,8 +41,9 @@ FIT_OPTIONS = {
     "on_failure": "warn",
 }
 
-# A chunk waits for its slowest lane, so a lane that needs more steps than this goes on alone.
-_BATCH_STEPS = {"newton": 50, "fisher": 100, "bhhh": 200, "lbfgs": 500}
+# A chunk waits for its slowest lane, so one that needs more steps than this is set aside. A search
+# from the model's own start, which is further off, has twice as many.
+_BATCH_STEPS = {"newton": 12, "fisher": 30, "bhhh": 100, "lbfgs": 200}
 _BATCH_ROWS = 2**16  # a longer data set keeps a device busy by itself
 
 # Work on single lanes is mostly Python, and threads would only fight over the interpreter.
@@ -100,7 +102,7 @@ def recipe_like(solution: Solution, **changes: Any) -> Recipe:
     near = plan._replace(start=solution.estimate.u)
     if solution.estimate.status not in (Status.CONVERGED, Status.UNVERIFIED):
         near = plan  # no search should start on an edge or a kink
-    return Recipe(spec, replace(options, **changes), near, plan)
+    return Recipe(spec, replace(options, **changes), *jax.device_get((near, plan)))
 
 
 def fit_all(
@@ -123,7 +125,7 @@ def fit_chunk(recipe: Recipe, lanes: Lanes, chunk: Chunk) -> Solution:
     """Each lane's fit, with the verdict that it would get alone. The problem holds no data."""
     problem = Problem(recipe.spec, recipe.options, None, recipe.plan)  # type: ignore[arg-type]
     estimate = _maximise_together(recipe, problem, lanes, chunk)
-    for lane in lanes.among(estimate.status != Status.CONVERGED):
+    for lane in lanes.among(estimate.status >= Status.STALLED):
         with _ALONE:
             put(estimate, lane, _maximise_alone(recipe, chunk.table(lane), estimate.root.shape[-1]))
     if recipe.options.bias is None and recipe.options.covariance in ("observed", None):
@@ -139,21 +141,16 @@ def fit_chunk(recipe: Recipe, lanes: Lanes, chunk: Chunk) -> Solution:
     return Solution(problem, estimate, None, meat)
 
 
-def over_fits(fn: Callable[..., Any], recipe: Recipe, lanes: Lanes, chunk: Chunk, *own: Any) -> Any:
-    """``fn(likelihood, problem, *own[i])`` for each lane, compiled, as writable arrays."""
-    return map_problems(recipe.spec.likelihood, fn, recipe, lanes, chunk, *own)
-
-
-def map_problems(
-    likelihood: Likelihood,
+def over_fits(
     fn: Callable[..., Any],
     recipe: Recipe,
     lanes: Lanes,
     chunk: Chunk,
     *own: Any,
+    likelihood: Likelihood | None = None,
 ) -> Any:
-    """`over_fits`, with the given twin of the model's likelihood."""
-    shared = Recipe(*recipe[:3]), chunk.shared
+    """``fn(likelihood, problem, *own[i])`` for each lane, compiled, as writable arrays."""
+    shared, likelihood = (Recipe(*recipe[:3]), chunk.shared), likelihood or recipe.spec.likelihood
     return jax.tree.map(np.array, lanes.map(likelihood, _OnProblem(fn), shared, (chunk.own, own)))
 
 
@@ -179,28 +176,50 @@ class _OnProblem(NamedTuple):
 
 
 def _maximise_together(recipe: Recipe, problem: Problem, lanes: Lanes, chunk: Chunk) -> Estimate:
-    """The lanes that are not ``CONVERGED`` are left to a second look."""
+    """The lanes that are ``UNVERIFIED`` or ``STALLED`` are left to be fitted alone."""
     size, likelihood = recipe.spec.layout.size, recipe.spec.likelihood
     rows = max(column.shape[1] for column in chunk.own.values() if column.ndim > 1)
     if recipe.starts is not None or forms_no_matrix(problem) or rows > _BATCH_ROWS:
         failure = _failure(size, 0 if forms_no_matrix(problem) else size)
         return Estimate(*(np.repeat([x], len(lanes.numbers), axis=0) for x in failure))
-    steps = np.minimum(recipe.plan.max_steps, _BATCH_STEPS[recipe.options.method])
+    method, plan = recipe.options.method, recipe.plan
+    steps = np.minimum(plan.max_steps, _BATCH_STEPS[method] * (1 if recipe.spare else 2))
     # One program serves every covariance and correction.
-    brief = Recipe(
-        recipe.spec, Options(recipe.options.method), recipe.plan._replace(max_steps=steps)
-    )
-    estimate, spoiled = map_problems(likelihood, _first_look, brief, lanes, chunk)
-    spoiled &= estimate.status != Status.CONVERGED
-    if spoiled.any() and likelihood.thorough is not likelihood:
-        again, _ = map_problems(likelihood.thorough, _first_look, brief, lanes, chunk)
-        put(estimate, spoiled, take(again, spoiled))
+    brief = Recipe(recipe.spec, Options(method), plan._replace(max_steps=steps))
+    estimate = over_fits(_first_look, brief, lanes, chunk)
+    if estimate.status.any():
+        newton, doubtful = Recipe(recipe.spec, Options(), plan), estimate.status > 0
+        spoiled = _look_again(likelihood, newton, lanes, chunk, estimate, doubtful)
+        if likelihood.thorough is not likelihood:
+            doubtful = spoiled & (estimate.status == Status.UNVERIFIED)
+            _look_again(likelihood.thorough, newton, lanes, chunk, estimate, doubtful)
     return estimate
 
 
-def _first_look(likelihood: Likelihood, problem: Problem) -> tuple[Estimate, Array]:
-    summit = search(likelihood, problem)
-    return unreviewed(summit, problem.plan), summit.spoiled
+def _first_look(likelihood: Likelihood, problem: Problem) -> Estimate:
+    return unreviewed(search(likelihood, problem), problem.plan)
+
+
+def _look_again(
+    likelihood: Likelihood,
+    recipe: Recipe,
+    lanes: Lanes,
+    chunk: Chunk,
+    estimate: Estimate,
+    doubtful: np.ndarray,
+) -> np.ndarray:
+    """Update the ``doubtful`` lanes, a few at a time. Say in which the derivatives failed."""
+    spoiled, own = np.zeros_like(doubtful), jax.tree.map(np.asarray, chunk.own)
+    for few in lanes.regrouped(doubtful):
+        part = Chunk(chunk.shared, jax.device_put(take(own, few.numbers)))
+
+        def run(fn: Callable[..., Any], *each: Any, few: Lanes = few, part: Chunk = part) -> Any:
+            return over_fits(fn, recipe, few, part, *each, likelihood=likelihood)
+
+        found = settle(Terrains(recipe.spec.layout, recipe.plan, len(few.numbers), run))
+        put(estimate, few.numbers, found[0])
+        spoiled[few.numbers] = found[1]
+    return spoiled
 
 
 def _maximise_alone(recipe: Recipe, table: Columns, columns: int) -> Estimate:

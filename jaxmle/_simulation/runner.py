@@ -25,7 +25,7 @@ Watcher = Callable[[int, int], None]
 
 # Numbers that one array of a chunk may hold, and the most lanes, on a CPU and elsewhere. A CPU
 # wants its arrays in cache; an accelerator wants enough work to hide the cost of each launch.
-_CPU_CHUNK = (2**16, 1024)
+_CPU_CHUNK = (2**17, 1024)
 _ACCELERATOR_CHUNK = (2**25, 2**17)
 
 
@@ -40,6 +40,17 @@ class Lanes(NamedTuple):
     def map(self, likelihood: Likelihood, fn: Callable[..., Any], shared: Any, own: Any) -> Any:
         """The compiled ``fn(likelihood, shared, own[i])`` for each lane, left on the device."""
         return likelihood.program(_each_lane, fn, self.mesh).on_device(shared, own)
+
+    def regrouped(self, mask: np.ndarray) -> Iterator["Lanes"]:
+        """The wanted lanes in ``mask``, as narrower chunks for one device, numbered by place."""
+        places = self.wanted.start + np.flatnonzero(mask[self.wanted])
+        width = len(self.numbers) // (self.mesh.size if self.mesh else 1)
+        width = max(width // 16, min(width, 16))
+        for first in range(0, len(places), width):
+            if self.stopped.is_set():
+                raise CancelledError
+            some = places[first : first + width]
+            yield Lanes(np.resize(some, width), slice(0, len(some)), None, self.stopped)
 
     def among(self, mask: np.ndarray) -> Iterator[int]:
         """The wanted lanes in ``mask``, one at a time, for slow work that must be interruptible."""
@@ -171,11 +182,14 @@ class Runner:
             yield Lanes(numbers.start + numbers.step * places, wanted, self._mesh, stopped)
 
     def _threads(self) -> int:
-        """XLA leaves cores idle on small arrays, so each core is sent chunks of its own."""
+        """XLA leaves cores idle on small arrays, so each is sent chunks of its own.
+
+        One thread more keeps the cores busy while another prepares its chunk.
+        """
         if not self._on_cpu:
             return 2
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return max((cores or 1) // (self._mesh.size if self._mesh else 1), 1)
+        return (cores or 1) // (self._mesh.size if self._mesh else 1) + 1
 
 
 def read_devices(devices: Any) -> Sequence[Any]:

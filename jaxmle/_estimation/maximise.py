@@ -116,9 +116,8 @@ class _Expected:
     def __call__(
         self, likelihood: Likelihood, sample: Sample, to_theta: derivatives.ToTheta, u: Array
     ) -> Array:
-        information, _ = self.law.traced_information(to_theta(u), *covariates(likelihood, sample))
-        jacobian = jax.jacfwd(to_theta)(u)
-        return jacobian.T @ information @ jacobian
+        rows, axes = covariates(likelihood, sample), jax.jacfwd(to_theta)(u)
+        return self.law.traced_information(to_theta(u), *rows, axes=axes, rough=True)[0]
 
 
 def covariates(likelihood: Likelihood, sample: Sample) -> Sample:

@@ -17,6 +17,7 @@ from tests.cases.inference import (
     CLUMPS,
     COMPONENTS,
     COUNTS,
+    MIXTURE,
     SHARES,
     WAVE,
     binary_data,
@@ -233,6 +234,21 @@ def test_an_edge_where_the_information_vanishes():
         jm.wald_test(by_sd, {"sd": 0})
 
 
+def test_an_edge_where_the_formula_fails():
+    """Poisson against negative binomial, whose score test is Dean and Lawless's."""
+
+    def negbin(y, mean, alpha):
+        return jstats.nbinom.logpmf(y, 1 / alpha, 1 / (1 + alpha * mean))
+
+    params = {"mean": jm.positive(), "alpha": jm.positive()}
+    y = np.random.RandomState(0).negative_binomial(5, 0.6, 100)
+    fit = jm.Model(negbin, params, support=jm.integers()).fit(y)
+    ratio = 2 * (fit.loglik - stats.poisson.logpmf(y, y.mean()).sum())
+    score = ((y - y.mean()) ** 2 - y).sum() ** 2 / (200 * y.mean() ** 2)
+    assert jm.lr_test(fit, {"alpha": 0}).statistic == approx(ratio, abs=1e-5)
+    assert jm.score_test(fit, {"alpha": 0}).statistic == approx(score, rel=1e-3)
+
+
 @pytest.mark.parametrize("test", TESTS)
 def test_no_asymptotic_null_is_refused(test):
     x = np.linspace(0, 6, 40)
@@ -240,6 +256,7 @@ def test_no_asymptotic_null_is_refused(test):
     cases = [
         (excess(1.3, variance=None, other=None), {"variance": 0, "other": 0}),
         (wave, {"height": 0}),
+        (MIXTURE.fit(NOISE + 3 * (np.arange(40) % 4 == 0)), {"share": 0}),
         (UNIFORM.fit(SAMPLE / 2, on_failure="ignore"), {"top": 9}),
     ]
     for fit, null in cases:

@@ -13,7 +13,7 @@ import jaxmle as jm
 from jaxmle._inference.quick_limits import CALLS_BEFORE_COMPILING
 from tests.cases.build import EXPECTED, reference
 from tests.cases.common import ARCHAEOPTERYX, BERNOULLI, LINE, LOGIT, NORMAL, SAMPLE, UNIFORM
-from tests.cases.inference import CAUCHY, CLUMPS, COMPONENTS, COUNTS, SHARES, cauchy_loglik
+from tests.cases.inference import CAUCHY, COMPONENTS, COUNTS, SHARES, cauchy_loglik
 
 CUTOFF, Z, N = stats.chi2.isf(0.05, 1), stats.norm.isf(0.025), len(SAMPLE)
 SIDES = np.array([-1, 1])
@@ -190,7 +190,7 @@ def test_a_nonregular_profile_ends_where_the_support_does():
 
 
 def test_a_better_maximum_on_the_way_is_reported_and_used():
-    y = CLUMPS.clip(max=3.6) + [0, 0, 0, 3.3, 0, 0.1] + np.array([0, 0.4, 0, 0, 0, 0])
+    y = np.array([-0.2, 0.1, 0.4, 3.6, 3.6, 3.7])
     best = optimize.minimize_scalar(lambda x: -cauchy_loglik(x, y), bounds=(2.5, 5))
     fit = CAUCHY.fit(y)
     assert fit.loglik < -best.fun - 0.05

@@ -34,8 +34,8 @@ def lr_evidence(hypothesis: Hypothesis, full: Estimate, null: Estimate) -> Evide
     """The likelihood ratio, for any leading axes. It is NaN where the null fit is the higher."""
     xp, stated = namespace(full, null), hypothesis.stated
     gap = stated.measure(full.theta)[0] - stated.target
-    ratio = lr_statistic(full.loglik, null.loglik)
-    return Evidence(xp.where((gap == 0).all(-1), 0 * ratio, ratio), xp.sign(gap[..., 0]))
+    ratio = xp.where((gap == 0).all(-1), 0, lr_statistic(full.loglik, null.loglik))
+    return Evidence(ratio, xp.sign(gap[..., 0]))
 
 
 def lr_statistic(full: Array, null: Array) -> Array:
@@ -74,7 +74,7 @@ def score_evidence(
     """
     xp = namespace(problem, null)
     score = efficient_score(problem, null, leaving)
-    variance, used = score_variance(problem, null, score)
+    variance, used = score_variance(problem, null, score, on_edge=len(hypothesis.inward) > 0)
     factor = whiteners(variance)
     white = whiten(factor, score.value)
     step, chisq = factor @ white, (white**2).sum()

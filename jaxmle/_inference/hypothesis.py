@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmle._estimation.plan import Plan
 from jaxmle._estimation.problem import choose
+from jaxmle._inference.edges import edges_of
 from jaxmle._inference.function import Function, read_function
 from jaxmle._inference.null_law import NullLaw
 from jaxmle._inference.restriction import Equations, Restriction, Values, independent, slopes_at
@@ -15,11 +16,13 @@ from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array, irregular_signs
 from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
-from jaxmle._spec.joint_domains import Correlation, Covariance, Ordered, Simplex
+from jaxmle._spec.joint_domains import Simplex
 from jaxmle._spec.layout import Layout
 
 SIDES = {"two-sided": 0, "greater": 1, "less": -1}
-_HAIR = 1e-9
+# How far inside an edge a null is fitted: as a share of the way to the estimate, or to the model's
+# start, which may be on the wrong scale. Derivatives any nearer can be rounding noise.
+_HAIR, _BLIND_HAIR = 1e-5, 1e-9
 
 
 class Hypothesis(NamedTuple):
@@ -42,6 +45,9 @@ class Hypothesis(NamedTuple):
         on_edge = len(self.inward) == 1
         return NullLaw(self.df, 0 if on_edge else self.side, on_edge, denominator)
 
+    def holds_at(self, theta: np.ndarray) -> bool:
+        return bool((self.imposed.measure(theta)[0] == self.imposed.target).all())
+
     def null_plan(self, theta: np.ndarray) -> Plan:
         """The null fit's plan, from ``theta``. It stands a hair inside any edge."""
         return self.inside(theta).plan(theta)
@@ -53,8 +59,8 @@ class Hypothesis(NamedTuple):
             return imposed
         null, start = imposed.impose(theta)[0], imposed.spec.layout.start
         room = abs(self.inward @ (theta - null))
-        room = np.where(room > 0, room, abs(self.inward @ (start - null)))
-        hair = np.maximum(_HAIR * room, 4 * np.spacing(abs(self.inward) @ abs(null)))
+        hair = np.where(room > 0, _HAIR * room, _BLIND_HAIR * abs(self.inward @ (start - null)))
+        hair = np.maximum(hair, 4 * np.spacing(abs(self.inward) @ abs(null)))
         move = hair @ self.inward
         for leaf in imposed.spec.layout.leaves:
             if isinstance(leaf.domain, Simplex):
@@ -97,7 +103,7 @@ def read_hypothesis(
             "null must map names to values or be a function of the parameters (or, for lr_test, "
             f"a nested Fit), not a {type(null).__name__}."
         )
-    hypothesis = Hypothesis(stated, imposed, side, _edges(imposed, theta), text)
+    hypothesis = Hypothesis(stated, imposed, side, edges_of(imposed, theta), text)
     _check_side(hypothesis, alternative, theta)
     return hypothesis
 
@@ -183,42 +189,6 @@ def _as_values(equations: Equations, theta: np.ndarray) -> Values | None:
     return _read_values(
         spec, plan, pinned | pinned[twins], np.where(pinned, values, values[twins])
     )[1]
-
-
-def _edges(imposed: Restriction, theta: np.ndarray) -> np.ndarray:
-    """For each inequality that the null makes an equality, the slope of its slack."""
-    layout = imposed.spec.layout
-    if not isinstance(imposed, Values):
-        return np.zeros((0, layout.size))
-    null, held = imposed.impose(theta)
-    tested, (low, high) = held & ~imposed.base.chart.held, layout.bounds
-    side, others = tested * ((null == low) * 1.0 - (null == high)), []
-    places = np.arange(layout.size)
-    for leaf in layout.leaves:
-        if not tested[leaf.span].any():
-            continue
-        value, known, at = leaf.take(null), leaf.take(held), leaf.take(places)
-        if isinstance(leaf.domain, Simplex):
-            # Held entries that sum to 1 leave nothing for the rest.
-            full = (value * known).sum(-1, keepdims=True) > 1 - 1e-12
-            side[leaf.span] = ((full & ~known) | (leaf.take(tested) & (value == 0))).ravel()
-        elif isinstance(leaf.domain, Ordered):
-            order = at[known]
-            for below, above in zip(order[:-1], order[1:], strict=True):
-                if null[below] == null[above] and tested[[below, above]].any():
-                    others += [tested * ((places == above) * 1.0 - (places == below))] * (
-                        above - below
-                    )
-        elif isinstance(leaf.domain, Covariance):
-            variance = np.where(np.diag(known), np.diag(value), np.nan)
-            variance = np.ones(len(at)) if isinstance(leaf.domain, Correlation) else variance
-            perfect = leaf.take(tested) & (value != 0) & (value**2 >= np.outer(variance, variance))
-            side[leaf.span] = (
-                np.diag(np.diag(leaf.take(tested)) & (variance == 0))
-                - np.triu(perfect * np.sign(value), 1)
-            ).ravel()
-    singles = [side * (places == i) for i in np.flatnonzero(side)]
-    return np.array(singles + others).reshape(-1, layout.size)
 
 
 def _check_side(hypothesis: Hypothesis, alternative: str, theta: np.ndarray) -> None:

@@ -4,15 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmle._estimation.climb import Summit
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.plan import Plan
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference import refit
 from jaxmle._inference.evidence import has_supremum, is_regular, rounding
 from jaxmle._inference.hypothesis import Hypothesis, no_asymptotic_null
-from jaxmle._inference.restriction import Equations
+from jaxmle._inference.restriction import Equations, Values
+from jaxmle._inference.whitening import whiteners
+from jaxmle._numerics.linalg import restrict
 from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
+
+_HAIRS = 100
 
 
 class Pair(NamedTuple):
@@ -26,29 +31,63 @@ class Pair(NamedTuple):
 
 def fit_null(solution: Solution, hypothesis: Hypothesis, *starts: np.ndarray) -> Pair:
     """The null is fitted a hair inside any edge that it lies on."""
-    plan, null = refit.restricted(solution, hypothesis.inside(solution.estimate.theta), *starts)
-    if np.isnan(null.loglik):
+    estimate = solution.estimate
+    restriction = hypothesis.inside(estimate.theta)
+    if len(hypothesis.inward) and hypothesis.holds_at(estimate.theta):
+        return Pair(solution, restriction.plan(estimate.theta), _as_null(estimate, restriction))
+    plan, null = refit.restricted(solution, restriction, *starts)
+    if np.isnan(null.loglik + null.theta.sum()):
         raise InputError(
             "No parameters were found that satisfy null and give a log-likelihood. If it holds "
             "only on the edge of a domain, state it as values."
         )
-    if null.loglik < solution.estimate.loglik + rounding(null.loglik) or not has_supremum(null):
+    if null.loglik < estimate.loglik + rounding(null.loglik) or not has_supremum(null):
         return Pair(solution, plan, null)
     better = refit.refitted(solution, null.theta)
+    require_supremum(better.estimate, "The null fit beats the fit, and a new search from it")
     return Pair(better, plan, null, refit.higher_maximum(solution, better))
 
 
 def on_the_edge(pair: Pair, hypothesis: Hypothesis) -> Estimate:
     """The null fit moved onto its edges from a hair inside; -inf if the data cannot occur there."""
-    null, problem = pair.null, pair.full.problem
-    if not len(hypothesis.inward) or not np.isfinite(null.loglik):
+    null, problem, exact = pair.null, pair.full.problem, hypothesis.imposed
+    if not len(hypothesis.inward) or null.loglik == -np.inf or hypothesis.holds_at(null.theta):
         return null
-    exact = hypothesis.imposed
-    inside = exact._replace(target=exact.target + 100 * (null.theta[exact.entries] - exact.target))
-    on, off = (refit.glance(problem, each.plan(null.theta)).value for each in (exact, inside))
-    if np.isfinite(on) and abs(on - null.loglik) < 1e-3:
-        return null._replace(theta=exact.impose(null.theta)[0], loglik=on)
-    return null._replace(loglik=-np.inf) if off > null.loglik + 1 else null
+    hair = null.theta[exact.entries] - exact.target
+    further = exact._replace(target=exact.target + _HAIRS * hair)
+    on, here, off = (
+        refit.glance(problem, pair.plan._replace(chart=each.chart, start=null.u))
+        for each in (exact.plan(null.theta), pair.plan, further.plan(null.theta))
+    )
+    loglik, gain = on.value, off.value - null.loglik
+    if gain > 1 and gain > (pair.full.estimate.loglik - null.loglik) / 10 and not loglik > -np.inf:
+        return null._replace(loglik=-np.inf)
+    if not abs(loglik - null.loglik) <= abs(gain) + rounding(null.loglik):
+        loglik = null.loglik - np.nan_to_num(gain) / (_HAIRS - 1)  # the formula fails on the edge
+    null = null._replace(theta=exact.impose(null.theta)[0], loglik=loglik)
+    return _with_vanishing(null, here, off, pair.plan.free)
+
+
+def _with_vanishing(null: Estimate, here: Summit, off: Summit, free: np.ndarray) -> Estimate:
+    """Mark the parameters whose information fades as the edge comes nearer."""
+    if null.status != Status.CONVERGED:
+        return null
+    factor = whiteners(restrict(here.curvature, free))
+    growth = abs(factor.T @ restrict(off.curvature, free) @ factor).sum(1) > _HAIRS / 10
+    if not growth.any():
+        return null
+    shares = factor**2 * np.diag(here.curvature)[:, None]
+    fading = shares[:, growth].sum(1) > shares.sum(1) / 10
+    findings = np.where(fading, int(Finding.FLAT), null.findings)
+    return null._replace(status=np.int64(Status.UNIDENTIFIED), findings=findings)
+
+
+def _as_null(estimate: Estimate, restriction: Values) -> Estimate:
+    """A fit that ended on the null's own edge is the null fit too, and is regular as such."""
+    findings = np.where(restriction.impose(estimate.theta)[1], 0, estimate.findings)
+    regular = estimate.status == Status.BOUNDARY and not findings.any()
+    status = np.int64(Status.CONVERGED) if regular else estimate.status
+    return estimate._replace(findings=findings, status=status)
 
 
 def require_regular(estimate: Estimate, role: str, labels: tuple[str, ...]) -> None:

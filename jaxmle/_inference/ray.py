@@ -80,8 +80,7 @@ class Ray:
         if not ((self._bounds[0] <= target) & (target <= self._bounds[1])).all():
             return Point(distance, target, self._origin.theta, np.inf)
         restriction = self._restriction._replace(target=target)
-        starts = self._starts(restriction, distance)
-        estimate = refit.first_maximum(self._solution.problem, restriction, starts)[1]
+        estimate = refit.first_maximum(self._solution, restriction, self._starts(target))[1]
         loss = self._solution.estimate.loglik - estimate.loglik
         if not np.isfinite(loss):
             return Point(distance, target, self._origin.theta, np.inf)
@@ -100,27 +99,41 @@ class Ray:
     def limit(self, z: float) -> Limit:
         """Where the signed root first reaches ``z``."""
         distance = self._capped(z)
-        for _ in range(100):
-            point = self.visit(distance)
+        for _ in range(300):
+            point = self._step_to(distance, z)
             if point.root < z:
                 self._inner.append(point)
             elif limit := self._close_in(point, z):
                 return limit
             if self._is_endless(z):
                 end = np.where(self._length > 0, self._ahead, self._origin.target)
-                return Limit(end, EDGE if np.isfinite(end).all() else UNBOUNDED, distance)
+                return Limit(end, EDGE if np.isfinite(end).all() else UNBOUNDED, point.distance)
             distance = self._next(z)
         return self._failure()
+
+    def _step_to(self, distance: float, z: float) -> Point:
+        """Shorten a step that lands inside but far from its forecast: it may have leapt a valley."""
+        last, se = self._inner[-1], self._solution._replace(meat=None).se
+        for _ in range(6):
+            point = self.visit(distance)
+            forecast = self._starts(point.target)[0]
+            miss, move = ((x - forecast)[se > 0] / se[se > 0] for x in (point.theta, last.theta))
+            if point.root >= z or np.linalg.norm(miss) < 1e-4 + np.linalg.norm(move) / 2:
+                break
+            distance = last.distance + (distance - last.distance) / 4
+        return point
 
     def _target(self, distance: float) -> np.ndarray:
         return stride(self._origin.target, distance * self._length, self._side, self._bends)
 
-    def _starts(self, restriction: Restriction, distance: float) -> list[np.ndarray]:
+    def _starts(self, target: np.ndarray) -> list[np.ndarray]:
+        """The forecast along the profile's tangent, and the last point."""
         last = self._inner[-1]
         if len(self._inner) == 1:
+            restriction = self._restriction._replace(target=target)
             return [refit.projection(self._solution, restriction), last.theta]
-        before = self._inner[-2]
-        onward = (distance - last.distance) / (last.distance - before.distance or np.inf)
+        before, i = self._inner[-2], self._length.argmax()
+        onward = (target - last.target)[i] / ((last.target - before.target)[i] or np.inf)
         return [last.theta + onward * (last.theta - before.theta), last.theta]
 
     def _capped(self, distance: float) -> float:
@@ -132,14 +145,18 @@ class Ray:
         before, last = self._inner[-2:]
         rise = (last.root - before.root) / (last.distance - before.distance)
         step = 1.02 * (z - last.root) / rise if rise > 0 else np.inf
-        return self._capped(last.distance + np.clip(step, 1e-4 * last.distance, 3 * last.distance))
+        longest = 3 * (last.distance - before.distance)
+        return self._capped(last.distance + min(max(step, 1e-4 * last.distance), longest))
 
     def _is_endless(self, z: float) -> bool:
         """Whether the profile has levelled out above the limit, or gone as far as means anything."""
-        last, falls = self._inner[-1], [point.fall for point in self._inner[-3:]]
+        last = self._inner[-1]
         if self._rate and last.distance * self._rate > _FURTHEST_LOG + self._travelled:
             return True
-        level = len(self._inner) > 3 and np.ptp(falls) < min(1e-3, (z**2 - last.fall) / 100)
+        stretch = min(0.75 * last.distance, 5 / self._rate if self._rate else np.inf)
+        since = sum(point.distance <= last.distance - stretch for point in self._inner) - 1
+        change = np.ptp([point.fall for point in self._inner[since:]])
+        level = change < min(1e-3, (z**2 - last.fall) / 100)
         if level and last.fall > 1e-2:
             return True
         return not self._rate and last.distance > (1e4 if level else _FURTHEST)

@@ -1,13 +1,13 @@
 """Fit again: under a restriction, or from a point that has proved higher than the maximum."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 
 from jaxmle._estimation import covariance
 from jaxmle._estimation.climb import Summit
-from jaxmle._estimation.estimate import Estimate, Status
+from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import conclude, newton, unreviewed
 from jaxmle._estimation.plan import Plan, plan_from
 from jaxmle._estimation.problem import Problem, Solution
@@ -62,15 +62,15 @@ def projection(solution: Solution, restriction: Restriction) -> np.ndarray:
 
 
 def first_maximum(
-    problem: Problem, restriction: Restriction, starts: Iterable[np.ndarray]
+    solution: Solution, restriction: Restriction, starts: Sequence[np.ndarray]
 ) -> Restricted:
     """The first regular maximum that a start leads to, or else the best result after review."""
     tried = []
-    for theta in starts:
-        tried.append(_climb(problem, restriction.plan(theta)))
+    for plan in _plans(solution, restriction, starts):
+        tried.append(_climb(solution.problem, plan))
         if tried[-1][1].regular:
-            return tried[-1][0], unreviewed(tried[-1][1], tried[-1][0])
-    return _review(problem, restriction, tried)
+            return plan, unreviewed(tried[-1][1], plan)
+    return _review(solution.problem, restriction, tried)
 
 
 def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray) -> Restricted:
@@ -81,12 +81,27 @@ def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray
     problem, theta = solution.problem, solution.estimate.theta
 
     def best_of(*starts: np.ndarray) -> Restricted:
-        return _review(problem, restriction, [_climb(problem, restriction.plan(s)) for s in starts])
+        return _review(
+            problem,
+            restriction,
+            [_climb(problem, plan) for plan in _plans(solution, restriction, starts)],
+        )
 
     own = np.asarray(problem.plan.chart.values)
     others = () if solution.maxima is None else solution.maxima.theta
     best = best_of(projection(solution, restriction), theta, own, *starts, *others)
     return best if np.isfinite(best[1].loglik) else best_of(_approach(problem, restriction, theta))
+
+
+def _plans(
+    solution: Solution, restriction: Restriction, starts: Sequence[np.ndarray]
+) -> Iterator[Plan]:
+    """An entry that is on its edge starts afresh in these; in the last, from where the fit left it."""
+    estimate = solution.estimate
+    yield from map(restriction.plan, starts)
+    if (on_edge := estimate.findings == Finding.EDGE).any():
+        plan = restriction.plan(starts[0])
+        yield plan._replace(start=np.where(on_edge, estimate.u, plan.start))
 
 
 def _approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:

@@ -54,12 +54,15 @@ def efficient_score(problem: Problem, null: Estimate, leaving: Array) -> Score:
     return Score(theta, axes, local.gradient[-df:], local.curvature)
 
 
-def score_variance(problem: Problem, null: Estimate, score: Score) -> tuple[Array, Array]:
+def score_variance(
+    problem: Problem, null: Estimate, score: Score, *, on_edge: bool
+) -> tuple[Array, Array]:
     """The variance of the score, and which of ``INFORMATIONS`` it is.
 
     The observed information need not be positive away from the maximum, and depends there on the
     parameterisation. So the first that is positive is taken of the expected information, the
-    observed, and the outer product.
+    observed, and the outer product. By an edge, where second derivatives are often rounding noise,
+    the observed comes last.
     """
     kind, xp, df = problem.options.covariance, namespace(problem, null), len(score.value)
     axes = xp.concatenate([null.root, score.axes], axis=1)
@@ -76,7 +79,8 @@ def score_variance(problem: Problem, null: Estimate, score: Score) -> tuple[Arra
         _OUTER: lambda: from_scores("sandwich"),
     }
     variance, used = np.full((df, df), np.nan), _OUTER
-    for number in [_OUTER] if kind == "opg" else offers:
+    order = (_EXPECTED, _OUTER, _OBSERVED) if on_edge else (_EXPECTED, _OBSERVED, _OUTER)
+    for number in [_OUTER] if kind == "opg" else order:
         positive = xp.isfinite(whiteners(variance)).all()
         if not is_traced(positive) and positive:
             break

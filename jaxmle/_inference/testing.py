@@ -19,7 +19,9 @@ from jaxmle._inference.null_fit import Pair
 from jaxmle._inference.null_law import Evidence, NullLaw
 from jaxmle._inference.restriction import Values
 from jaxmle._inference.score import INFORMATIONS, efficient_score
+from jaxmle._inference.whitening import whiteners
 from jaxmle._likelihood.dataset import whole_number
+from jaxmle._numerics.linalg import restrict
 from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
 
@@ -83,7 +85,7 @@ def wald(solution: Solution, null: Any, alternative: str) -> Outcome:
     law, alert = hypothesis.law(solution.problem.options.df), ""
     if law.on_edge:
         refit.require_maximum_likelihood(solution.problem, "A test on an edge", "an interval")
-    if isinstance(hypothesis.imposed, Values) and solution.problem.options.bias is None:
+    if _needs_null_fit(solution, hypothesis):
         pair = null_fit.fit_null(solution, hypothesis)
         _check_for_wald(pair, hypothesis)
         solution, alert = pair.full, pair.alert
@@ -106,13 +108,29 @@ def score(solution: Solution, null: Any, alternative: str) -> Outcome:
     if exact.loglik == -np.inf:
         raise InputError("The data cannot occur under the null, so there is no score to test.")
     inside = refit.solution_at(pair.full, pair.plan, pair.null)
-    leaving = leaving_moves(hypothesis, pair.null.theta)
-    evidence, used = score_evidence(hypothesis, inside.problem, pair.null, leaving)
-    if not np.isfinite(evidence.chisq):
-        raise no_asymptotic_null("The score has no positive variance under the null")
-    notes.append(f"It uses {INFORMATIONS[used]} at the null fit.")
+    if hypothesis.holds_at(pair.full.estimate.theta):
+        evidence = Evidence(np.float64(0), 0.0)
+    else:
+        evidence, used = _score_of(hypothesis, inside)
+        notes.append(f"It uses {INFORMATIONS[used]} at the null fit.")
     shown = inside._replace(estimate=exact)
     return Outcome(hypothesis.text, evidence, law, pair.full, shown, pair.alert, (*notes,))
+
+
+def _score_of(hypothesis: Hypothesis, null: Solution) -> tuple[Evidence, int]:
+    """On the edge itself if that only refines the result from a hair inside."""
+    problem, estimate = null.problem, null.estimate
+    leaving = leaving_moves(hypothesis, estimate.theta)
+    inside = score_evidence(hypothesis, problem, estimate, leaving)
+    if not np.isfinite(inside[0].chisq):
+        raise no_asymptotic_null("The score has no positive variance under the null")
+    if not len(hypothesis.inward):
+        return inside
+    edge = problem.plan._replace(chart=hypothesis.imposed.plan(estimate.theta).chart)
+    if not np.isfinite(refit.glance(problem, edge).value):
+        return inside
+    exact = score_evidence(hypothesis, problem._replace(plan=edge), estimate, leaving)
+    return exact if np.isclose(exact[0].chisq, inside[0].chisq, rtol=1e-3) else inside
 
 
 def _read(solution: Solution, null: Any, alternative: str) -> Hypothesis:
@@ -196,19 +214,33 @@ def _refitted_from(full: Solution, null: Solution) -> Solution:
     return max(fits, key=lambda fit: np.nan_to_num(fit.estimate.loglik, nan=-np.inf))
 
 
+def _needs_null_fit(solution: Solution, hypothesis: Hypothesis) -> bool:
+    """For a Wald test, one look is enough if the null is lower and leaves the rest determined."""
+    restriction = hypothesis.imposed
+    if not isinstance(restriction, Values) or solution.problem.options.bias is not None:
+        return False
+    if len(hypothesis.inward):
+        return True
+    plan = restriction.plan(refit.projection(solution, restriction))
+    look = refit.glance(solution.problem, plan)
+    determined = np.isfinite(whiteners(restrict(look.curvature, plan.free))).all()
+    return not (determined and look.value <= solution.estimate.loglik)
+
+
 def _check_for_wald(pair: Pair, hypothesis: Hypothesis) -> None:
     """Refuse a null that loses a parameter, or an edge at which the information vanishes."""
     estimate = pair.full.estimate
     _require_fit(pair.full)
     if len(hypothesis.inward) or refit.status_name(pair.null) == "UNIDENTIFIED":
-        null_fit.require_theory(pair, hypothesis)
+        exact = null_fit.on_the_edge(pair, hypothesis)
+        null_fit.require_theory(pair._replace(null=exact), hypothesis)
     gain = estimate.loglik - pair.null.loglik
     if not len(hypothesis.inward) or not gain > 1e-4:
         return
     way = (estimate.theta - pair.null.theta)[:, None]
     slope = efficient_score(pair.full.problem._replace(plan=pair.plan), pair.null, way).value[0]
     # On the way up a parabola, the first slope promises twice the gain.
-    if hypothesis.df == 1 and not 1e-4 < abs(slope) / gain < 1e6:
+    if hypothesis.df == 1 and not 1e-2 < abs(slope) / gain < 1e3:
         raise InputError(
             "The information vanishes or is infinite on this edge, as for a standard deviation at "
             "zero, so the Wald statistic is not chi-square. Use jm.lr_test."

@@ -16,6 +16,10 @@ def wave(y, x, height, phase):
     return stats.norm.logpdf(y, height * jnp.sin(x + phase))
 
 
+def mixture(y, share, shift):
+    return jnp.log((1 - share) * stats.norm.pdf(y) + share * stats.norm.pdf(y, shift))
+
+
 def categorical(y, shares):
     return jnp.log(shares[y])
 
@@ -23,6 +27,7 @@ def categorical(y, shares):
 _SPREADS = dict.fromkeys(["variance", "other", "sd"], jm.positive())
 COMPONENTS = jm.Model(components, {"mu": 0, **_SPREADS}, support=jm.real())
 WAVE = jm.Model(wave, {"height": 1, "phase": 0})
+MIXTURE = jm.Model(mixture, {"share": jm.unit(), "shift": 1})
 SHARES = jm.Model(categorical, {"shares": jm.simplex(labels="abc")}, support=jm.integers(0, 2))
 CAUCHY = jm.Model(stats.cauchy.logpdf, {"loc": 0})
 

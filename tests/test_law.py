@@ -31,9 +31,6 @@ def make_law(*arguments, **options):
     return make_model(*arguments, **options)._spec.law
 
 
-from jaxmle._spec.domains import interval, positive, real
-from jaxmle._spec.support import integers, mixed
-
 KEY = jax.random.key(3)
 X = np.linspace(-2, 3, 300).round(1)
 THETA = np.array([0.4, 1.3])

@@ -21,6 +21,7 @@ from jaxmle._spec.schema import Columns
 
 _FEW_ROWS = 48  # whose own tables are as quick to make as a shared one
 _MOST_COUNT_ROWS = 20_000  # beyond which adding up small counts beats making their tables
+_MOST_KEPT_ROWS = 10_000
 _MOST_BYTES = 2**27
 _SPOT_CHECKS = 256  # rows whose mass is checked ahead of draws that have no table
 _SMALL_COUNT = 500  # terms
@@ -40,9 +41,20 @@ class Drawers:
 
     def __init__(self, response: Response) -> None:
         self._response, self._name = response, response.density.response
+        self._latest: tuple[Any, Partial] | None = None
 
     def fixed(self, theta: Array, columns: Columns, n: int, normalise: bool) -> Partial:
-        """``key -> drawn columns``, by the quickest means that these rows allow."""
+        """``key -> drawn columns``. The latest is kept, as studies often share one."""
+        if n > _MOST_KEPT_ROWS and columns:
+            return self._quickest(theta, columns, n, normalise)
+        arrays = [np.asarray(array) for array in (theta, *columns.values())]
+        request = n, normalise, list(columns), [(a.shape, a.tobytes()) for a in arrays]
+        latest = self._latest
+        if latest is None or latest[0] != request:
+            latest = self._latest = request, self._quickest(theta, columns, n, normalise)
+        return latest[1]
+
+    def _quickest(self, theta: Array, columns: Columns, n: int, normalise: bool) -> Partial:
         survey, index = survey_of(self._response, theta, columns, n, normalise=normalise)
         if survey.size > _FEW_ROWS and (kinship := kin.find(survey)):
             placement = Placement(*(field[index] for field in kinship.placement))
@@ -65,6 +77,11 @@ class Drawers:
             probes = _thinned(kinship.probes)
             return _bind(self._linear, survey.theta, kinship.table, probes, fitted / sizes[:, None])
         return self._row_by_row(survey)
+
+    def traced(self, theta: Array, columns: Columns, n: int) -> Partial:
+        """``key -> drawn columns``, where no numbers are at hand to make a table from."""
+        columns = columns or {"": np.zeros((n, 0))}  # which carries the number of rows
+        return Partial(_with_columns, Partial(self._marched, theta), columns)
 
     def _row_by_row(self, survey: Survey) -> Partial:
         return _bind(self._summed if _has_small_counts(survey) else self._marched, survey.theta)

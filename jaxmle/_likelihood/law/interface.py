@@ -105,9 +105,18 @@ class Law:
         raise self._undeclared()
 
     def traced_information(
-        self, theta: Array, columns: Columns, weights: Array, *, axes: Array | None = None
+        self,
+        theta: Array,
+        columns: Columns,
+        weights: Array,
+        *,
+        axes: Array | None = None,
+        rough: bool = False,
     ) -> tuple[Array, Array]:
-        """``information`` under a trace, and its relative error."""
+        """``information`` under a trace, and its relative error.
+
+        If ``rough``, it may be right to only a few digits, which is enough to steer a search.
+        """
         raise self._undeclared()
 
     def mean(self, theta: Array, columns: Columns, n: int, moving: Array) -> tuple[Array, Array]:

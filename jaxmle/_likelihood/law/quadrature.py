@@ -1,8 +1,9 @@
 """The law of a scalar response, from its log-density and its support alone."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -16,11 +17,18 @@ from jaxmle._likelihood.law.draws import Drawers
 from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, moved_by
 from jaxmle._likelihood.law.response import Response, unflatten
 from jaxmle._likelihood.law.survey import NotFinite, Survey, survey_of
-from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._numerics.compiling import Program
 from jaxmle._spec.schema import Columns
 
-# Probing a density far out in its tails overflows as a matter of course.
-_quiet = np.errstate(all="ignore")
+_ROUGH = 1e4  # times the usual tolerance
+
+
+@contextlib.contextmanager
+def _on_host() -> Iterator[None]:
+    """Compute now, even inside a user's ``jit``, and let probes of far tails overflow."""
+    with jax.core.eval_context(), np.errstate(all="ignore"):
+        yield
 
 
 class QuadratureLaw(Law):
@@ -32,14 +40,19 @@ class QuadratureLaw(Law):
         if self._response.signature:
             self._also_reads(self._response.signature)
         self.support_requires = self.required
-        self._traced = jax.jit(functools.partial(traced.expect, self._response), static_argnums=1)
+        self._traced = functools.cache(
+            lambda *static: Program(functools.partial(traced.expect, self._response, *static))
+        )
         self._drawers = Drawers(self._response)
 
-    @_quiet
     def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
-        return self._drawers.fixed(theta, self._response.covariates(columns), n, normalise)
+        columns = self._response.covariates(columns)
+        if is_traced(theta, columns):
+            return self._drawers.traced(theta, columns, n)
+        with _on_host():
+            return self._drawers.fixed(theta, columns, n, normalise)
 
-    @_quiet
+    @_on_host()
     def fresh_drawer(
         self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
     ) -> Partial:
@@ -49,7 +62,7 @@ class QuadratureLaw(Law):
             return Partial(_ignore_columns, drawer)
         return self._drawers.fresh(theta, columns, normalise)
 
-    @_quiet
+    @_on_host()
     def expect(
         self,
         f: RowFunction,
@@ -66,7 +79,7 @@ class QuadratureLaw(Law):
             total += weights[patch.rows] @ patch.expectations()
         return unflatten(survey.template, total)
 
-    @_quiet
+    @_on_host()
     def information(
         self,
         theta: Array,
@@ -87,27 +100,34 @@ class QuadratureLaw(Law):
         self, f: RowFunction, theta: Array, columns: Columns, weights: Array
     ) -> tuple[Any, Array]:
         f, columns = as_argument(f), self._response.covariates(columns)
-        total, error = self._traced(f, False, theta, columns, weights)
+        total, error = self._traced(False, 1.0)(f, theta, columns, weights)
         return unflatten(self._response.template(f, theta, columns), total), error
 
     def traced_information(
-        self, theta: Array, columns: Columns, weights: Array, *, axes: Array | None = None
+        self,
+        theta: Array,
+        columns: Columns,
+        weights: Array,
+        *,
+        axes: Array | None = None,
+        rough: bool = False,
     ) -> tuple[Array, Array]:
         score = self._response.score(moved_by(axes, theta))
-        return self._traced(score, True, theta, self._response.covariates(columns), weights, axes)
+        program = self._traced(True, _ROUGH if rough else 1.0)
+        return program(score, theta, self._response.covariates(columns), weights, axes)
 
-    @_quiet
+    @_on_host()
     def mean(self, theta: Array, columns: Columns, n: int, moving: Array) -> tuple[Array, Array]:
         return self._summary(summaries.mean, self._mean_terms, theta, columns, n, moving)
 
-    @_quiet
+    @_on_host()
     def quantile(
         self, theta: Array, columns: Columns, n: int, q: float, moving: Array
     ) -> tuple[Array, Array]:
         summarise = functools.partial(summaries.quantile, q)
         return self._summary(summarise, _score_terms, theta, columns, n, moving)
 
-    @_quiet
+    @_on_host()
     def log_tails(self, theta: Array, columns: Columns) -> tuple[Array, Array, Array]:
         y = columns[self.density.response]
         cases = rows.distinct(columns, len(y))

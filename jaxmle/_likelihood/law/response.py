@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law.interface import RowFunction
 from jaxmle._numerics.arrays import Array, namespace
+from jaxmle._numerics.compiling import Program
 from jaxmle._numerics.quadrature.chart import nudged
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.domains import positive, real, unit
@@ -31,7 +32,7 @@ class Response:
         self.signature = Signature(support, role="support") if callable(support) else None
         self._support = support if self.signature else check_support(support)
         self.moves = bool(self.signature and set(self.signature.names) & set(density.layout.names))
-        self.evaluate = jax.jit(self.grid)
+        self.evaluate = Program(self.grid)
         self._extents = jax.jit(self.extents, static_argnums=2)
         self._apply = jax.jit(lambda f, theta, row: f(theta, row))
         self._kind: Kind | None = None

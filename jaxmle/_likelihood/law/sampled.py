@@ -147,7 +147,13 @@ class SampledLaw(_DrawsBySampler):
         return self._average(as_argument(f), None, _TRACED_DRAWS, theta, columns, weights, key)
 
     def traced_information(
-        self, theta: Array, columns: Columns, weights: Array, *, axes: Array | None = None
+        self,
+        theta: Array,
+        columns: Columns,
+        weights: Array,
+        *,
+        axes: Array | None = None,
+        rough: bool = False,
     ) -> tuple[Array, Array]:
         return self.traced_expect(Partial(self._outer_score, axes), theta, columns, weights)
 

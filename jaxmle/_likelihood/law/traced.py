@@ -30,8 +30,9 @@ _MOST_TERMS = 100_000
 
 def expect(
     response: Response,
-    f: RowFunction,
     squared: bool,
+    slack: float,
+    f: RowFunction,
     theta: Array,
     columns: Columns,
     weights: Array,
@@ -65,7 +66,9 @@ def expect(
             )
 
         total = add(total, batch.masses, batch.values) if kind.atoms else total
-        total, error = batch.fold(lambda t, step: add(t, step.masses, step.values), total, squared)
+        total, error = batch.fold(
+            lambda total, step: add(total, step.masses, step.values), total, squared, slack
+        )
         return total, jnp.where(weight != 0, error, 0.0).max()
 
     width = width if axes is None else axes.shape[1]
@@ -119,23 +122,27 @@ class _Batch:
         self.rest = 1 - self.masses.sum(axis=1, keepdims=True)
 
     def fold(
-        self, visit: Callable[[Any, Step], Any], carry: Any, squared: bool
+        self, visit: Callable[[Any, Step], Any], carry: Any, squared: bool, slack: float
     ) -> tuple[Any, Array]:
         if not self.kind.ranged:
             return carry, jnp.abs(self.rest[:, 0])
-        return self._march(squared).run(visit, carry, self.values.shape[2])
+        return (
+            self._march()
+            ._replace(squared=squared, slack=slack)
+            .run(visit, carry, self.values.shape[2])
+        )
 
     def draw(self, u: Array) -> Array:
         thresholds = jnp.cumsum(self.masses, axis=1)
         if self.kind.ranged:
-            y, error = self._march(False).draw(u[:, None] - (1 - self.rest))
+            y, error = self._march().draw(u[:, None] - (1 - self.rest))
         else:
             y, error = jnp.full_like(u, jnp.nan), jnp.abs(self.rest[:, 0])
             thresholds = thresholds / thresholds[:, -1:]
         y = pick_atom(u, self.extent.atoms, thresholds, y)
         return jnp.where(error < MASS_TOLERANCE, y, jnp.nan)
 
-    def _march(self, squared: bool) -> March:
+    def _march(self) -> March:
         low, high, atoms = self.extent
         theta, columns = jax.lax.stop_gradient((self.theta, self.columns))
 
@@ -146,6 +153,4 @@ class _Batch:
             return self.response.grid(self.f, self.theta, self.columns, off_atoms(y, atoms))
 
         chart = locate(log_density, low, high, hints(theta, len(low)), self.kind.discrete)
-        return March(
-            integrand, chart, self.kind.discrete, jax.lax.stop_gradient(self.rest), squared
-        )
+        return March(integrand, chart, self.kind.discrete, jax.lax.stop_gradient(self.rest))

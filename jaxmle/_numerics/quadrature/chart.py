@@ -120,16 +120,21 @@ def continue_density(anchors: Array, steps: Array) -> Array:
 
 
 def continue_values(anchors: Array, steps: Array) -> Array:
-    """Functions beyond their anchors: as a pole if they grow like one, else as a cubic in logs."""
+    """Functions beyond their anchors: as a pole, as nearing a limit, or else as a cubic in logs."""
     xp = namespace(anchors, steps)
     a, b, c, d = (anchors[:, j : j + 1] for j in range(ANCHORS))
     steps = steps[..., None]
-    ratio = b / a
+    ratio, decay = (
+        top / xp.where(x == 0, 1.0, x) * (x != 0) for top, x in ((b, a), (c - b, b - a))
+    )
     pole = (ratio > 1.5) & (xp.abs(d / c - ratio) < 0.02 * ratio)
+    settles = (decay > 0) & (decay < 0.7)
+    power = xp.exp(steps * xp.log(xp.where(pole, ratio, xp.where(settles, decay, 1.0))))
     # Differences that are mere rounding must not be magnified.
     second, third = (
         xp.where(xp.abs(difference) > 1e-6 * xp.abs(b - a), difference, 0.0)
         for difference in (c - 2 * b + a, d - 3 * c + 3 * b - a)
     )
     cubic = a + steps * (b - a + (steps - 1) / 2 * (second + (steps - 2) / 3 * third))
-    return xp.where(pole, a * xp.exp(steps * xp.log(xp.where(pole, ratio, 1.0))), cubic)
+    settled = a + (b - a) * (1 - power) / xp.where(settles, 1 - decay, 1.0)
+    return xp.where(pole, a * power, xp.where(settles, settled, cubic))

@@ -52,6 +52,7 @@ class March(NamedTuple):
     discrete: bool
     wanted: Array  # (lanes, 1)
     squared: bool = False
+    slack: float = 1.0  # multiplies every tolerance
 
     def run(self, visit: Callable[[Any, Step], Any], carry: Any, width: int) -> tuple[Any, Array]:
         """Fold ``visit`` over the panels of ``width`` functions. Also each lane's error."""
@@ -67,7 +68,8 @@ class March(NamedTuple):
 
         def body(state: tuple[Array, _Lanes, Any]) -> tuple[Array, _Lanes, Any]:
             steps, lanes, carry = state
-            lanes, step = self._advance(lanes, 4 * panel.TOLERANCE * 2.0 ** (steps / _PATIENCE))
+            tolerance = 4 * panel.TOLERANCE * self.slack * 2.0 ** (steps / _PATIENCE)
+            lanes, step = self._advance(lanes, tolerance)
             return steps + 1, jax.lax.stop_gradient(lanes), visit(carry, step)
 
         _, lanes, carry = jax.lax.while_loop(
@@ -122,9 +124,10 @@ class March(NamedTuple):
         """Go over to the other side, in the lanes that have come to the end of a leg."""
         distance = jnp.abs(lanes.front - (self.chart.center if self.discrete else 0.0))
         tail = height * jnp.maximum(distance, 1)
-        whole = lanes.mass > self.wanted - _MISSING
+        whole = lanes.mass > self.wanted - _MISSING * self.slack
         far = distance > (1e15 if self.discrete else 40)
-        turn = at_limit | ((tail < panel.NEGLIGIBLE) & ((lanes.leg < 2) | whole | far))
+        faded = tail < panel.NEGLIGIBLE * self.slack**2
+        turn = at_limit | (faded & ((lanes.leg < 2) | whole | far))
         open_end = distance > panel.LAST_INTEGER / 2 if self.discrete else True
         longest = _run_length(distance) if self.discrete else jnp.maximum(distance / 2, 1.0)
         first = _run_length(self.chart.width) if self.discrete else _FIRST

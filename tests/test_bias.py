@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import jaxmle as jm
+from benchmarks.validation.bias import shape_errors
 from tests.cases.build import flat
 
 BOTH = pytest.mark.parametrize("bias", ["cox-snell", "firth"])
@@ -226,17 +227,10 @@ def test_what_no_data_could_mend_is_refused():
 
 
 def test_most_of_a_gamma_shapes_bias_is_gone():
-    def logpdf(y, shape, rate):
-        return shape * jnp.log(rate * y) - rate * y - jnp.log(y) - jax.lax.lgamma(shape)
-
-    model = jm.Model(logpdf, {"shape": jm.positive(), "rate": jm.positive()}, support=jm.positive())
-    options = {"params": {"shape": 2.0, "rate": 3.0}, "n": 30, "seed": 1}
-    plain = jm.sampling_distribution(model, reps=200_000, **options)
-    corrected = jm.sampling_distribution(model, reps=1000, fit_options={"bias": "firth"}, **options)
-    assert (corrected.status == jm.Status.CONVERGED).all()
+    plain, corrected = shape_errors(None, 100_000), shape_errors("cox-snell", 2000)
     # The same samples: the correction varies far less than the estimate, so few of them suffice.
-    removed = (plain.estimates["shape"][:1000] - corrected.estimates["shape"]).mean()
-    assert abs(plain.bias["shape"] - removed) < 0.1 * plain.bias["shape"]
+    removed = (plain[:2000] - corrected).mean()
+    assert abs(plain.mean() - removed) < 0.1 * plain.mean()
 
 
 def test_tests_that_need_the_maximum_refuse():

@@ -44,9 +44,9 @@ PARAMS = {
 
 def run(quick: bool) -> Iterator[Race]:
     model = jm.Model(arma, PARAMS, dependent=True)
-    for rows in (100,) if quick else (100, 5000):
+    for rows in (100,) if quick else (100, 2000):
         shocks = np.random.default_rng(rows).normal(0, 0.7, rows + 200)
-        yield _race(model, 2 + lfilter([1, 0.3], [1, -0.75], shocks)[200:], 3 if quick else 10)
+        yield _race(model, 2 + lfilter([1, 0.3], [1, -0.75], shocks)[200:], 3 if rows < 1000 else 1)
 
 
 def _race(model: jm.Model, level: np.ndarray, fits: int) -> Race:

@@ -21,6 +21,7 @@ from jaxmle._inference.whitening import whiten, whiteners
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array, namespace, while_loop
+from jaxmle._numerics.compiling import tight_loop
 from jaxmle._numerics.trust_region import Local
 from jaxmle._spec.domains import Scalar
 from jaxmle._spec.layout import Layout
@@ -29,7 +30,7 @@ _SETTLED = 1e-4  # the square of a last step, in standard errors; the error left
 _MOST_ROUNDS = 8
 _MOST_CELLS = 2**21  # in the curvatures of one batch
 
-CALLS_BEFORE_COMPILING = 20
+CALLS_BEFORE_COMPILING = 8
 """A single analysis compiles nothing here. In a loop over small fits, where calling the solver
 costs more than its arithmetic, all the steps become one program."""
 _MOST_WORK_TO_COMPILE = 2**17
@@ -88,6 +89,7 @@ def _by_the_solver(
     return local
 
 
+@tight_loop
 def _in_one_program(
     likelihood: Likelihood, sample: Sample, chart: Chart, free: Array, packed: Array
 ) -> Array:

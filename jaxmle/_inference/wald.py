@@ -14,7 +14,11 @@ from jaxmle._spec.layout import Layout
 
 def read_probability(value: Any, role: str) -> float:
     """A level or a size, which must lie strictly between 0 and 1."""
-    if np.ndim(value) or np.asarray(value).dtype.kind != "f" or not 0 < value < 1:
+    is_number = isinstance(value, float) or (np.shape(value), np.asarray(value).dtype.kind) == (
+        (),
+        "f",
+    )
+    if not (is_number and 0 < value < 1):
         raise InputError(f"{role} must be a number between 0 and 1, not {value!r}.")
     return float(value)
 
@@ -34,16 +38,16 @@ def entry_limits(solution: Solution, level: Any = 0.95) -> Array:
 
 def limits_by_name(layout: Layout, limits: Array) -> dict[str, Any]:
     """Limits (..., K, 2) as a dict by name, with (low, high) on the last axis of each value."""
-    xp, (low, high) = namespace(limits), (layout.unflatten(limits[..., i]) for i in (0, 1))
-    return _paired(xp, low, high)
+    return _sides_last(layout.unflatten(limits.transpose(-1, *range(limits.ndim - 1))))
 
 
-def _paired(xp: Any, low: Any, high: Any) -> Any:
-    if hasattr(low, "shape"):
-        return xp.stack([low, high], axis=-1)
-    # Unlike jax.tree.map, this keeps a dict in the order declared.
-    (lows, build), highs = open_container(low, ""), open_container(high, "")[0]
-    return build([_paired(xp, lows[key], highs[key]) for key in lows])
+def _sides_last(node: Any) -> Any:
+    if hasattr(node, "transpose"):
+        return node.transpose(*range(1, node.ndim), 0).copy()
+    if isinstance(node, dict):  # jax.tree.map would sort its keys
+        return {key: _sides_last(member) for key, member in node.items()}
+    members, build = open_container(node, "")
+    return build([*map(_sides_last, members.values())])
 
 
 def wald_limits(

@@ -56,9 +56,9 @@ logaddexp = kernel("logaddexp", lambda orders: partial(_logaddexp, orders))
 def _log_ratio(orders: Orders, base: Array, step: Array, top: Array) -> Array:
     order = sum(orders)
     if not order:
-        ratio = top / base
-        rounding = jnp.where(abs(ratio - 1.0) < 0.5, (step / base - (ratio - 1.0)) / ratio, 0.0)
-        return logarithm.log(ratio) + rounding
+        grows = (step >= 0) == (base >= 0)
+        size = logarithm.log1p(step / jnp.where(grows, base, -top))
+        return jnp.where(grows, size, -size)
     change = (1.0 / top) ** order if orders[1] else _inverse_power_change(order, base, step, top)
     return (-1) ** (order - 1) * factorial(order - 1) * change
 

@@ -1,6 +1,7 @@
 """Simulation: draws from a model, the sampling distribution of its estimates, and power."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,9 +10,7 @@ import numpy as np
 from jaxmle._estimation.problem import choose
 from jaxmle._inference.hypothesis import read_hypothesis
 from jaxmle._inference.wald import read_probability
-from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._likelihood.specification import Specification
-from jaxmle._numerics.arrays import is_traced
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._simulation import draws, nulls
 from jaxmle._simulation.chunk import as_user_table
@@ -56,11 +55,11 @@ def simulate(
     (3, 20)
     """
     spec, numbers = model._spec, read_reps(1 if reps is None else reps)
-    theta, design = spec.layout.flatten(params), Design(n, data)
+    source = draws.from_model(spec, spec.layout.flatten(params), Design(n, data), seed)
     if under_transform():
-        columns = _simulate_traced(spec, theta, design, numbers, seed)
+        each = partial(draws.replicate, spec.likelihood, (source.draw, source.seed))
+        columns = jax.vmap(each)(np.array(numbers, np.uint32))
     else:
-        source = draws.from_model(spec, theta, design, seed)
         require_room(
             len(numbers) * source.rows, f"{len(numbers):,} × {source.rows:,} draws", IN_PARTS
         )
@@ -72,27 +71,9 @@ def simulate(
     return columns[spec.schema.response] if len(columns) == 1 else as_user_table(spec, columns)
 
 
-def _simulate_traced(
-    spec: Specification, theta: Any, design: Design, numbers: range, seed: Any
-) -> Columns:
-    if not is_traced(theta, design.data):
-        with jax.core.eval_context():
-            source = draws.from_model(spec, theta, design, 0)
-    elif spec.draws_columns:
-        source = draws.from_model(spec, theta, design, 0)
-    else:
-        raise InputError(
-            "Under jit, vmap or grad, only seed may be traced: draws from logpdf alone come from "
-            "tables that are made for concrete params and data. Give Model a sampler=."
-        )
-    stream = source.draw, read_seed(seed)
-    each = jax.vmap(lambda number: draws.replicate(spec.likelihood, stream, number))
-    return each(np.array(numbers, np.uint32))
-
-
 def _refuse_missing_draws(spec: Specification, columns: Columns) -> None:
     for name, column in columns.items():
-        if np.isnan(np.vdot(column, column)):
+        if np.isnan(column.max()):
             raise InputError(
                 f"Some draws of {spec.schema.source(name)!r} are NaN. Check that the parameters "
                 "are valid for every row; if logpdf is hard to integrate, give Model a sampler=."

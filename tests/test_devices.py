@@ -13,7 +13,8 @@ SCRIPT = """
 import sys
 import jax
 if len(sys.argv) > 2:
-    jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
+    address, rank = sys.argv[2], int(sys.argv[3])
+    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
 import numpy as np
 from tests.test_devices import results
 np.savez(sys.argv[1], *results(jax.devices()))

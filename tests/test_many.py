@@ -17,7 +17,7 @@ def test_a_leading_axis():
     assert_allclose(fits.params["mu"], Y.mean(1))
     assert_allclose(fits.se["var"], Y.var(1) * np.sqrt(2 / 20), rtol=1e-6)
     assert_array_equal(fits.nobs, 20)
-    assert fits.cov.shape == fits.confint()["mu"].shape[:1] + (2, 2) == (30, 2, 2)
+    assert (fits.cov.shape, fits.confint()["mu"].shape) == ((30, 2, 2), (30, 2))
     assert jax.tree.map(lambda x: x[4], fits).params["mu"] == fits.params["mu"][4]
     assert_allclose(NORMAL.fit_many(Y, fixed={"mu": 3}).params["var"], ((Y - 3) ** 2).mean(1))
 

@@ -12,7 +12,7 @@ from jaxmle._likelihood.dataset import read_covariates, whole_number
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._likelihood.specification import Specification
-from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._simulation.chunk import Chunk, read_extras
 from jaxmle._simulation.runner import Lanes, require_room
 from jaxmle._spec.errors import InputError
@@ -76,7 +76,8 @@ class Design(NamedTuple):
         first, second = (self.data(jax.random.key(0), rows) for _ in range(2))
         if not isinstance(first, Mapping):
             raise InputError("data(key, n) must return a mapping of columns.")
-        if not all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
+        same = (np.array_equal(first[name], second[name], equal_nan=True) for name in first)
+        if not (is_traced(first) or all(same)):
             raise InputError(
                 "data(key, n) gave two results for one key. It is compiled once, so all of its "
                 "randomness must come from the key: use jax.random, not numpy.random."

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmle._estimation.climb import Summit, climb
-from jaxmle._estimation.diagnosis.kinks import _shrink as shrink
+from jaxmle._estimation.diagnosis.kinks import shrink
 from jaxmle._estimation.diagnosis.survey import FAR
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import unreviewed
@@ -146,7 +146,7 @@ def _in_a_corner(terrains: Terrains, summit: Summit, doubtful: np.ndarray) -> Fo
 
 
 def _cornered(terrains: Terrains, top: Summit, widths: np.ndarray) -> np.ndarray:
-    """The coordinates that fall both ways, in a straight line or off a wall. A pole does neither."""
+    """The coordinates that fall both ways, in a straight line or off a wall, as no pole does."""
     pins = np.zeros(top.u.shape, bool)
     for move in _along_axes(terrains, 1e-6 * widths):
         near, far = (

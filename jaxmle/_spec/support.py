@@ -111,7 +111,7 @@ def describe(support: Scalar | Integers | Mixed) -> tuple[Kind, Extent]:
     """The kind and the extent of one row's support."""
     atoms: Sequence[Any] = ()
     if isinstance(support, Mixed):
-        support, atoms = support.continuous, support.atoms
+        atoms, support = support.atoms, support.continuous
     low, high, discrete = support.low, support.high, isinstance(support, Integers)
     listed = discrete and not is_traced(low, high) and float(high) - float(low) < _FEW
     if listed:

@@ -21,7 +21,6 @@ from jaxmle._spec.schema import Columns
 
 _FEW_ROWS = 48  # whose own tables are as quick to make as a shared one
 _MOST_COUNT_ROWS = 20_000  # beyond which adding up small counts beats making their tables
-_MOST_KEPT_ROWS = 10_000
 _MOST_BYTES = 2**27
 _SPOT_CHECKS = 256  # rows whose mass is checked ahead of draws that have no table
 _SMALL_COUNT = 500  # terms
@@ -41,20 +40,9 @@ class Drawers:
 
     def __init__(self, response: Response) -> None:
         self._response, self._name = response, response.density.response
-        self._latest: tuple[Any, Partial] | None = None
 
     def fixed(self, theta: Array, columns: Columns, n: int, normalise: bool) -> Partial:
-        """``key -> drawn columns``. The latest is kept, as studies often share one."""
-        if n > _MOST_KEPT_ROWS and columns:
-            return self._quickest(theta, columns, n, normalise)
-        arrays = [np.asarray(array) for array in (theta, *columns.values())]
-        request = n, normalise, list(columns), [(a.shape, a.tobytes()) for a in arrays]
-        latest = self._latest
-        if latest is None or latest[0] != request:
-            latest = self._latest = request, self._quickest(theta, columns, n, normalise)
-        return latest[1]
-
-    def _quickest(self, theta: Array, columns: Columns, n: int, normalise: bool) -> Partial:
+        """``key -> drawn columns``, by the quickest means that these rows allow."""
         survey, index = survey_of(self._response, theta, columns, n, normalise=normalise)
         if survey.size > _FEW_ROWS and (kinship := kin.find(survey)):
             placement = Placement(*(field[index] for field in kinship.placement))
@@ -116,7 +104,8 @@ class Drawers:
         good = probes.match(lambda y: self._response.grid(None, theta, columns, y)[0], placement)
 
         def mend(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            marched = self._marched(theta, key, columns)[self._name]
+            # Reading the state keeps the compiler from moving this work out of the loop.
+            marched = self._marched(jnp.where(state[0], theta, np.nan), key, columns)[self._name]
             return jnp.zeros((), bool), jnp.where(good, state[1], marched)
 
         y = self._shifted(standard, placement, key)[self._name]

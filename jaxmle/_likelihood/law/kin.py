@@ -69,11 +69,11 @@ def find(survey: Survey) -> Kinship | None:
         if np.isfinite(extent.high - extent.low).any():
             return None
         chart = survey.locate(rows, extent)
-        end = np.where(np.isfinite(extent.low), extent.low, extent.high)
+        end: Array = np.where(np.isfinite(extent.low), extent.low, extent.high)
         guess = _guess(chart, end)
         if standard is None:
             # Near zero, floats resolve a density best.
-            row = np.argmin(np.abs(chart.center) / chart.width)
+            row = int(np.argmin(np.abs(chart.center) / chart.width))
             pinned = bool(np.isfinite(end[row, 0]))
             standard = _Standard(survey, row, guess.origin[row, 0], guess.scale[row, 0], pinned)
         log_density = survey.log_density(rows, extent)

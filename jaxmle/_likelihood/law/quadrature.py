@@ -15,6 +15,7 @@ from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law import rows, summaries, traced
 from jaxmle._likelihood.law.draws import Drawers
 from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, moved_by
+from jaxmle._likelihood.law.recent import Recent
 from jaxmle._likelihood.law.response import Response, unflatten
 from jaxmle._likelihood.law.survey import NotFinite, Survey, survey_of
 from jaxmle._numerics.arrays import Array, is_traced
@@ -44,13 +45,15 @@ class QuadratureLaw(Law):
             lambda *static: Program(functools.partial(traced.expect, self._response, *static))
         )
         self._drawers = Drawers(self._response)
+        self._fixed_drawer = Recent(self._drawers.fixed)
+        self._recent_information = Recent(self._information)
 
     def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
         columns = self._response.covariates(columns)
         if is_traced(theta, columns):
             return self._drawers.traced(theta, columns, n)
         with _on_host():
-            return self._drawers.fixed(theta, columns, n, normalise)
+            return self._fixed_drawer(theta, columns, n, normalise)
 
     @_on_host()
     def fresh_drawer(
@@ -90,11 +93,8 @@ class QuadratureLaw(Law):
         draws: int | None = None,
         seed: Any = None,
     ) -> Array:
-        moving, arguments = moved_by(axes, theta), (theta, columns, weights, axes)
-        try:
-            return self._outer(self._response.score(moving), *arguments)
-        except NotFinite:
-            return self._outer(self._response.score(moving, thorough=True), *arguments)
+        columns = self._response.covariates(columns)
+        return self._recent_information(theta, columns, weights, axes).copy()
 
     def traced_expect(
         self, f: RowFunction, theta: Array, columns: Columns, weights: Array
@@ -152,6 +152,15 @@ class QuadratureLaw(Law):
         survey, index = survey_of(self._response, theta, columns, len(weights), f, squared=squared)
         return survey, np.bincount(index, weights, survey.size)
 
+    def _information(
+        self, theta: Array, columns: Columns, weights: Array, axes: Array | None
+    ) -> Array:
+        moving, arguments = moved_by(axes, theta), (theta, columns, weights, axes)
+        try:
+            return self._outer(self._response.score(moving), *arguments)
+        except NotFinite:
+            return self._outer(self._response.score(moving, thorough=True), *arguments)
+
     def _outer(
         self, score: Partial, theta: Array, columns: Columns, weights: Array, axes: Array | None
     ) -> Array:
@@ -180,7 +189,7 @@ class QuadratureLaw(Law):
         gradient = np.zeros((survey.size, len(theta))) if score is None else found.gradient
         plain = dataclasses.replace(survey, f=Partial(terms, None))
         for k in np.flatnonzero(moving & ~np.isfinite(gradient[~found.jumps]).all(axis=0)):
-            slope = summaries.difference(summarise, plain, found.value, k)
+            slope = summaries.difference(summarise, plain, found.value, int(k))
             gradient[:, k] = np.where(np.isfinite(gradient[:, k]), gradient[:, k], slope)
         gradient = np.where(moving, np.where(found.jumps[:, None], np.nan, gradient), 0.0)
         return found.value[index], gradient[index]

@@ -52,7 +52,7 @@ class Response:
 
     def kind(self, theta: Array, columns: Columns) -> Kind:
         if self._kind is None:
-            jax.eval_shape(lambda *arguments: self.extents(*arguments, 0), theta, columns)
+            jax.eval_shape(lambda theta, columns: self.extents(theta, columns, 0), theta, columns)
         return self.known_kind
 
     @property
@@ -116,7 +116,7 @@ def unflatten(template: Any, flat: Array) -> Any:
     leaves, tree = jax.tree.flatten(template)
     ends = np.cumsum([leaf.size for leaf in leaves])
     pairs = zip(leaves, ends, strict=True)
-    return tree.unflatten([flat[end - leaf.size : end].reshape(leaf.shape) for leaf, end in pairs])
+    return jax.tree.unflatten(tree, [flat[end - x.size : end].reshape(x.shape) for x, end in pairs])
 
 
 def off_atoms(y: Array, atoms: Array) -> Array:

@@ -243,9 +243,11 @@ class _Refinement:
         if self.sampled > _MOST_PANELS + 300 * self.rows:
             rough[:] = False
         pieces = 2 if self.rounds < 3 else 4
-        parts = self.line.split(row[rough], start[rough], stop[rough], pieces)
+        row, start, stop = self.line.split(row[rough], start[rough], stop[rough], pieces)
         families = np.repeat(1 + np.arange(rough.sum()), pieces)
-        self.pending.append(_Pending(*parts, families, np.repeat(relative[rough], pieces)))
+        self.pending.append(
+            _Pending(row, start, stop, families, np.repeat(relative[rough], pieces))
+        )
         return rough
 
     def _extend(self, side: float, batch: _Pending, edge: Array, height: Array) -> None:

@@ -154,8 +154,8 @@ class March(NamedTuple):
 
         def keep_if_reached(kept: Step, step: Step) -> Step:
             reached = (step.before <= mass) & (step.masses.sum(axis=1, keepdims=True) > 1e-13)
-            pairs = zip(step[:4], kept[:4], strict=True)
-            return Step(*(jnp.where(reached, *pair) for pair in pairs), *kept[4:])
+            step = step._replace(masses=kept.masses, values=kept.values)
+            return jax.tree.map(lambda new, old: jnp.where(reached, new, old), step, kept)
 
         zero = jnp.zeros_like(mass)
         blank = Step(zero, zero + NODES, zero, jnp.zeros((len(mass), NODES)), zero, zero)

@@ -5,6 +5,7 @@ polynomial in the logit of the probability, which keeps both tails to relative p
 """
 
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ _CHECKED = np.array([1, 3, 5, 7, 8, 10, 12, 14])
 _TOLERANCE = 2e-9  # in probability
 FAINTEST = 1e-12
 _PAD = 1e-18  # imagined beyond both ends, to keep logits finite
-_GUIDED = 32.0  # the guide covers logits up to this size
+_GUIDED = 40.0  # the guide covers logits up to this size
 
 
 class Cells(NamedTuple):
@@ -86,7 +87,7 @@ def tabulate(
             pieces = pieces.take(~short)
         if len(pieces.row):
             cells, good = _fit(line, pieces, faintest)
-            yield Cells(*(np.compress(good, field, axis=0) for field in cells))
+            yield jax.tree.map(operator.itemgetter(good), cells)
             pieces = _halve(line, pieces.take(~good))
 
 
@@ -98,11 +99,8 @@ def assemble(rows: int, parts: Sequence[Cells]) -> Table:
     curved = sum(map(len, curves))
     curve = np.pad(np.arange(1, curved, dtype=np.int32), (0, len(row) + 1 - curved))
     order = np.lexsort((logit, row))
-    return Table(
-        *_guide(rows, row, logit),
-        *(_padded([field[order]], rows) for field in (logit, least, curve)),
-        _padded(curves, rows),
-    )
+    logits, least, curve = (_padded([field[order]], rows) for field in (logit, least, curve))
+    return Table(*_guide(rows, row, logit), logits, least, curve, _padded(curves, rows))
 
 
 def look_up(table: Table, row: Array, logit: Array) -> Array:

@@ -135,8 +135,8 @@ def _firth(problem: Problem, estimate: Estimate) -> _Corrected:
         raise InputError(_outside(problem, aim, ~np.isfinite(to_search_scale(aim, u))))
     if not search.solved:
         raise InputError(
-            f"In {search.steps} steps, no root of the adjusted score was found inside the domain. The "
-            "sample may be too small for the model; try another scale for the parameters."
+            f"In {search.steps} steps, no root of the adjusted score was found in the domain. "
+            "The sample may be too small for the model; try another scale for the parameters."
         )
     return _Corrected(end, axes, search.solved, search.steps)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmle import plots
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._estimation.problem import Solution
@@ -107,6 +108,8 @@ class Profile(Displayed):
         title = f"Profile likelihood of {self.label}"
         return report(title, Table(["low", "high"], cells), alerts=self.alerts, facts=facts)
 
+    plot = plots.profile
+
     def to_frame(self) -> Any:
         """The curve as a pandas frame.
 
@@ -179,6 +182,8 @@ class Region(Displayed):
             alerts=self.alerts,
             facts={"Boundary points": ", ".join(counts)},
         )
+
+    plot = plots.region
 
     def to_frame(self) -> Any:
         """The boundary as a pandas frame.

@@ -314,7 +314,7 @@ def test_bad_input(null, options, words):
 
 
 def test_a_sum_of_squares_is_refused():
-    with pytest.raises(jm.InputError, match="slope|No parameters"):
+    with pytest.raises(jm.InputError, match=r"slope|No parameters"):
         jm.lr_test(NORMAL.fit(SAMPLE), lambda mu, variance: (mu - 3) ** 2 + (variance - 3) ** 2)
 
 

@@ -170,6 +170,9 @@ def test_a_limit_on_the_edge_and_a_nuisance_that_leaves_its_edge():
     assert on_it.status == jm.Status.BOUNDARY
     expected = crossings(lambda mu: 2 * (loglik(0) - loglik(mu)), -5, 0, 5)
     assert on_it.profile("mu").confint() == approx(expected)
+    # The sum is lowest with the variance left on its edge.
+    total = on_it.derive(lambda mu, variance: mu + variance)
+    assert total.confint(method="profile")[0] == approx(-Z / np.sqrt(10))
 
 
 def test_separated_data_have_a_one_sided_interval():

@@ -18,6 +18,7 @@ from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
 
 _HAIRS = 100
+_OUT_OF_SIGHT = 20.0  # on the log scale
 
 
 class Pair(NamedTuple):
@@ -117,12 +118,22 @@ def require_theory(pair: Pair, hypothesis: Hypothesis) -> list[str]:
     require_regular(pair.null, "The fit under the null", labels)
     if isinstance(hypothesis.imposed, Equations):
         _require_slope(hypothesis.imposed, pair.full.estimate.theta, pair.null.theta)
+        _require_interior(hypothesis.imposed, pair.full.estimate, pair.null)
     edges = listing(labels[i] for i in np.flatnonzero(pair.null.findings == Finding.EDGE))
     if pair.null.status != Status.BOUNDARY:
         return []
     if len(hypothesis.inward):
         raise no_asymptotic_null(f"The null lies on one edge, and its fit puts {edges} on another")
     return [f"The null fit puts {edges} on an edge. The p-value assumes a true value inside it."]
+
+
+def _require_interior(equations: Equations, full: Estimate, null: Estimate) -> None:
+    """A function may hold only on an edge, such as a tie, which rounding lets a search reach."""
+    layout, held = equations.spec.layout, equations.base.chart.held
+    travelled = abs(layout.unconstrain(null.theta, held) - full.u)
+    watched = layout.logarithmic(held) & equations.base.free & (full.findings + null.findings == 0)
+    if not (travelled[watched] < _OUT_OF_SIGHT).all():
+        raise no_asymptotic_null("null holds only on an edge of the domain, and not as values")
 
 
 def _require_slope(equations: Equations, full: np.ndarray, null: np.ndarray) -> None:

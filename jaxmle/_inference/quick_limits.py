@@ -27,6 +27,7 @@ from jaxmle._spec.domains import Scalar
 from jaxmle._spec.layout import Layout
 
 _SETTLED = 1e-4  # the square of a last step, in standard errors; the error left is about its cube
+_FURTHEST = 1.6
 _MOST_ROUNDS = 8
 _MOST_CELLS = 2**21  # in the curvatures of one batch
 
@@ -140,7 +141,9 @@ def _moves(
     lanes = _Lanes(origin + first, going, xp.zeros_like(going), xp.zeros((), int))
     lanes = while_loop(lambda s: s.going.any() & (s.rounds < _MOST_ROUNDS), advance, lanes)
     moves = side * ((lanes.u - origin) * axis).sum(1)
-    return xp.where(lanes.settled & (moves > 0), moves, np.nan).reshape(-1, 2)
+    # A limit that is far from Wald's may lie beyond a second peak.
+    usual = (moves > 0) & (moves < _FURTHEST * side * (first * axis).sum(1))
+    return xp.where(lanes.settled & usual, moves, np.nan).reshape(-1, 2)
 
 
 def _step(

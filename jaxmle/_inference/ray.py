@@ -65,7 +65,7 @@ class Ray:
         inside = (low < origin) & (origin < high)
         self._bends = np.where(inside, low, -np.inf), np.where(inside, high, np.inf)
         self._origin = Point(0.0, origin, solution.estimate.theta, 0.0)
-        self._inner = [self._origin]
+        self._inner, self._latest = [self._origin], self._origin.theta
         ends = np.array(self._bends)
         # How fast the ray moves in logarithms, and how many of them the fit has already travelled.
         self._rate = (self._length * (1 / abs(ends - origin)).sum(0)).max()
@@ -84,8 +84,8 @@ class Ray:
         loss = self._solution.estimate.loglik - estimate.loglik
         if not np.isfinite(loss):
             return Point(distance, target, self._origin.theta, np.inf)
-        if self._watchful and loss < -_HIGHER - 1e-12 * abs(estimate.loglik):
-            raise HigherPoint(estimate.theta)
+        self._watch(estimate.loglik, estimate.theta)
+        self._latest = estimate.theta
         return Point(distance, target, estimate.theta, 2 * loss, bool(has_supremum(estimate)))
 
     def trace(self, distances: np.ndarray) -> list[Point]:
@@ -104,15 +104,17 @@ class Ray:
             if point.root < z:
                 self._inner.append(point)
             elif limit := self._close_in(point, z):
+                self._look_for_peaks()
                 return limit
             if self._is_endless(z):
+                self._look_for_peaks()
                 end = np.where(self._length > 0, self._ahead, self._origin.target)
                 return Limit(end, EDGE if np.isfinite(end).all() else UNBOUNDED, point.distance)
             distance = self._next(z)
         return self._failure()
 
     def _step_to(self, distance: float, z: float) -> Point:
-        """Shorten a step that lands inside but far from its forecast: it may have leapt a valley."""
+        """A step that lands inside, but far from its forecast, may have leapt a valley."""
         last, se = self._inner[-1], self._solution._replace(meat=None).se
         for _ in range(6):
             point = self.visit(distance)
@@ -122,6 +124,20 @@ class Ray:
                 break
             distance = last.distance + (distance - last.distance) / 4
         return point
+
+    def _watch(self, loglik: float, theta: np.ndarray) -> None:
+        if self._watchful and loglik > self._solution.estimate.loglik + _HIGHER + 1e-12 * abs(
+            loglik
+        ):
+            raise HigherPoint(theta)
+
+    def _look_for_peaks(self) -> None:
+        """A higher peak may lie between the points that were visited, so climb freely from some."""
+        passed = [point.theta for point in self._inner[1 :: 1 + len(self._inner) // 4]]
+        for theta in (*passed, self._latest) if self._watchful else ():
+            summit = refit.released(self._solution.problem, theta)[1]
+            if summit.regular:
+                self._watch(summit.value, summit.theta)
 
     def _target(self, distance: float) -> np.ndarray:
         return stride(self._origin.target, distance * self._length, self._side, self._bends)
@@ -149,7 +165,7 @@ class Ray:
         return self._capped(last.distance + min(max(step, 1e-4 * last.distance), longest))
 
     def _is_endless(self, z: float) -> bool:
-        """Whether the profile has levelled out above the limit, or gone as far as means anything."""
+        """Whether the profile has levelled out, or has gone as far as means anything."""
         last = self._inner[-1]
         if self._rate and last.distance * self._rate > _FURTHEST_LOG + self._travelled:
             return True
@@ -171,16 +187,21 @@ class Ray:
                 return self._found(guess if np.isfinite(guess) else last.distance)
             narrow = _is_narrow(inner, outer)
             doubtful = last is inner and not (outer.sure and np.isfinite(outer.fall))
-            if (narrow or doubtful) and (outer := self.visit(outer.distance)).root < z:
-                self._inner.append(outer)
-                return None
+            if narrow or doubtful:
+                again = self._step_to(outer.distance, z)
+                if again.root >= z:
+                    outer = again
+                else:
+                    self._inner.append(inner := again)
+                    if again.distance == outer.distance:
+                        return None
             if narrow:
                 if np.isfinite(outer.fall):
                     return self._found(inner.distance) if outer.sure else self._failure()
                 return self._wall(inner)
             if not inner.distance < guess < outer.distance or turn % 8 == 7:
                 guess = (inner.distance + outer.distance) / (2 if inner.distance else 4)
-            before, last = last, self.visit(guess)
+            before, last = last, self._step_to(guess, z)
             if last.root < z:
                 self._inner.append(last)
             else:

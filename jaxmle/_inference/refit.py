@@ -96,12 +96,15 @@ def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray
 def _plans(
     solution: Solution, restriction: Restriction, starts: Sequence[np.ndarray]
 ) -> Iterator[Plan]:
-    """An entry that is on its edge starts afresh in these; in the last, from where the fit left it."""
+    """Searches from each start. An entry on its edge starts afresh, but once where it stands."""
     estimate = solution.estimate
-    yield from map(restriction.plan, starts)
+    yield (first := restriction.plan(starts[0]))
+    yield from map(restriction.plan, starts[1:])
+    if isinstance(restriction, Equations):
+        # The coordinates that were solved for may be unable to reach the target alone.
+        yield restriction.plan(starts[0], avoid=~first.free)
     if (on_edge := estimate.findings == Finding.EDGE).any():
-        plan = restriction.plan(starts[0])
-        yield plan._replace(start=np.where(on_edge, estimate.u, plan.start))
+        yield first._replace(start=np.where(on_edge, estimate.u, first.start))
 
 
 def _approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:
@@ -123,13 +126,17 @@ def glance(problem: Problem, plan: Plan) -> Summit:
     return _climb(problem, plan._replace(max_steps=np.int64(0)))[1]
 
 
+def released(problem: Problem, theta: np.ndarray) -> tuple[Plan, Summit]:
+    """A search from ``theta`` under the fit's own restrictions alone."""
+    base = jax.device_get(problem.plan)
+    theta = np.where(base.chart.held, base.chart.values, theta)
+    return _climb(problem, plan_from(problem.spec.layout, theta, base.chart.held, base.max_steps))
+
+
 def refitted(solution: Solution, theta: np.ndarray) -> Solution:
     """The same fit, searched again from ``theta``."""
-    problem, base = solution.problem, jax.device_get(solution.problem.plan)
-    theta = np.where(base.chart.held, base.chart.values, theta)
-    plan = plan_from(problem.spec.layout, theta, base.chart.held, base.max_steps)
-    problem = problem._replace(plan=plan)
-    return solution_at(solution, plan, conclude(problem, _climb(problem, plan)[1]))
+    plan, summit = released(solution.problem, theta)
+    return solution_at(solution, plan, conclude(solution.problem._replace(plan=plan), summit))
 
 
 def solution_at(solution: Solution, plan: Plan, estimate: Estimate) -> Solution:
@@ -188,8 +195,9 @@ def higher_maximum(before: Solution, after: Solution) -> str:
     """The news that a fit was only a local maximum."""
     layout, estimate = after.problem.spec.layout, after.estimate
     pairs = [f"{n} = {v:.6g}" for n, v in zip(layout.labels[:12], estimate.theta, strict=False)]
+    point = ", ".join(pairs + ["..."] * (layout.size > len(pairs)))
     return (
-        f"The fit was only a local maximum. A better one, with log-likelihood {estimate.loglik:.4f} "
-        f"against {before.estimate.loglik:.4f}, lies at {', '.join(pairs)}"
-        f"{', ...' * (layout.size > 12)}, and is used here. Fit again from there, or with starts=."
+        f"The fit was only a local maximum. A better one, at {point}, has log-likelihood "
+        f"{estimate.loglik:.4f} against {before.estimate.loglik:.4f}, and is used here. Fit again "
+        "from there, or with starts=."
     )

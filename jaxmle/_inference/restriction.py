@@ -59,11 +59,16 @@ class Equations(NamedTuple):
         value, jacobian = self.function.expand(theta)
         return value[..., self.rows], jacobian[..., self.rows, :]
 
-    def plan(self, theta: np.ndarray) -> Plan:
-        """The restricted search, from near ``theta``. Its value is NaN wherever it has no root."""
+    def plan(self, theta: np.ndarray, avoid: Array = False) -> Plan:
+        """The restricted search, from near ``theta``. Its value is NaN wherever it has no root.
+
+        It solves for the coordinates that matter most, but if it can for none in ``avoid``, and
+        for none on an edge, which can move only one way.
+        """
         plan, slopes, _, unit = slopes_at(self.spec, self.base, self.function, theta, self.se)
         slopes = slopes[self.rows]
-        pivots = list(independent(slopes)[1])
+        on_edge = ~np.isfinite(self.spec.layout.unconstrain(theta, plan.chart.held))
+        pivots = list(independent(slopes * np.where(on_edge | avoid, 1e-30, 1))[1])
         # Where the slopes vanish there is nothing to solve for, and the value will be NaN.
         pivots += [0] * (len(self.rows) - len(pivots))
         axes = np.eye(len(theta))[:, pivots]

@@ -4,17 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._estimation import covariance
-from jaxmle._estimation.adjustment import QUADRATURE_TOLERANCE
 from jaxmle._estimation.estimate import Estimate
-from jaxmle._estimation.maximise import covariates
 from jaxmle._estimation.plan import Chart
 from jaxmle._estimation.problem import ROBUST, Problem
-from jaxmle._inference.whitening import whiten, whiteners
+from jaxmle._inference.whitening import whiteners
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._likelihood.likelihood import Likelihood, Sample
@@ -37,7 +34,7 @@ class Score(NamedTuple):
     theta: Array
     axes: Array  # (K, df), on the declared scale
     value: Array
-    curvature: Array  # along the null fit's root, and then along ``axes``
+    curvature: Array
 
 
 def efficient_score(problem: Problem, null: Estimate, leaving: Array) -> Score:
@@ -51,7 +48,7 @@ def efficient_score(problem: Problem, null: Estimate, leaving: Array) -> Score:
     # The root whitens the observed information. A second pass loses no digits to cancellation.
     axes = leaving - null.root @ along(leaving)[1].curvature[:-df, -df:]
     theta, local = along(axes)
-    return Score(theta, axes, local.gradient[-df:], local.curvature)
+    return Score(theta, axes, local.gradient[-df:], local.curvature[-df:, -df:])
 
 
 def score_variance(
@@ -67,25 +64,28 @@ def score_variance(
     kind, xp, df = problem.options.covariance, namespace(problem, null), len(score.value)
     axes = xp.concatenate([null.root, score.axes], axis=1)
 
-    def from_scores(kind: str) -> Array:
+    def meat(kind: str) -> Array:
         options = replace(problem.options, covariance=kind)
-        return covariance.meat(problem._replace(options=options), null._replace(root=axes))
+        matrix = covariance.meat(problem._replace(options=options), null._replace(root=axes))
+        return matrix[-df:, -df:]
+
+    def information(kind: str) -> Array:
+        factor = whiteners(meat(kind))
+        return factor @ factor.T
 
     if kind in ROBUST:
-        return from_scores(kind)[-df:, -df:], _ROBUST
-    offers = {
-        _EXPECTED: lambda: _expected(problem, score.theta, axes),
-        _OBSERVED: lambda: score.curvature,
-        _OUTER: lambda: from_scores("sandwich"),
-    }
+        return meat(kind), _ROBUST
+    offers = {_OBSERVED: lambda: score.curvature, _OUTER: lambda: information("opg")}
+    if isinstance(problem.spec.law, QuadratureLaw):
+        offers[_EXPECTED] = lambda: information("expected")
     variance, used = np.full((df, df), np.nan), _OUTER
     order = (_EXPECTED, _OUTER, _OBSERVED) if on_edge else (_EXPECTED, _OBSERVED, _OUTER)
-    for number in [_OUTER] if kind == "opg" else order:
+    for number in [_OUTER] if kind == "opg" else filter(offers.__contains__, order):
         positive = xp.isfinite(whiteners(variance)).all()
         if not is_traced(positive) and positive:
             break
         with suppress(InputError):  # this model cannot have that kind
-            variance = xp.where(positive, variance, _partial_out(offers[number](), df))
+            variance = xp.where(positive, variance, offers[number]())
             used = xp.where(positive, used, number)
     return variance, used
 
@@ -96,27 +96,3 @@ def _expand(
     theta = chart.theta(likelihood.layout, u)
     to_theta, origin = derivatives.along(theta, jnp.concatenate(axes, axis=1))
     return theta, derivatives.expansion(likelihood, sample, to_theta)(origin)
-
-
-def _expected(problem: Problem, theta: Array, axes: Array) -> Array:
-    law, sample = problem.spec.law, covariates(problem.spec.likelihood, problem.data.sample)
-    if not isinstance(law, QuadratureLaw):
-        raise InputError("An exact expected information needs a support.")
-    if not is_traced(theta):
-        return law.information(theta, *sample, axes=axes)
-    # Quadrature would labour over a failed lane's NaN, and hold up the rest of its batch.
-    usable = jnp.isfinite(axes).all()
-    theta, axes = jax.tree.map(
-        lambda own, spare: jnp.where(usable, own, spare),
-        (theta, axes),
-        (problem.spec.layout.start, 0.0),
-    )
-    information, error = law.traced_information(theta, *sample, axes=axes)
-    return jnp.where(usable & (error < QUADRATURE_TOLERANCE), information, jnp.nan)
-
-
-def _partial_out(matrix: Array, df: int) -> Array:
-    """The information on the last ``df`` axes that is left when the others are unknown."""
-    xp, others = namespace(matrix), matrix[:-df, :-df]
-    explained = whiten(whiteners(others + xp.diag(xp.diag(others) == 0)), matrix[-df:, :-df])
-    return matrix[-df:, -df:] - explained @ explained.T

@@ -30,4 +30,4 @@ def _on_host(matrix: np.ndarray) -> np.ndarray:
         scaled = matrix / scale / scale.swapaxes(-1, -2)
         known = np.isfinite(scaled).all((-2, -1), keepdims=True)
         values, vectors = np.linalg.eigh(np.where(known, scaled, 0))
-        return vectors / np.sqrt(values[..., None, :]) / scale
+        return vectors / np.sqrt(np.where(values > 0, values, np.nan)[..., None, :]) / scale

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmle import plots
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._inference.wald import read_probability
@@ -99,6 +100,8 @@ class IdentityCheck(Displayed):
             notes=self._notes(),
         )
 
+    plot = plots.identity_check
+
     def to_frame(self) -> Any:
         """`entries` as a pandas frame.
 
@@ -146,6 +149,11 @@ class IdentityCheck(Displayed):
 
     def _notes(self) -> list[str]:
         notes = ["mcse is the Monte Carlo error of the difference, and z allows for skewness."]
+        if self._found.unseen:
+            notes.append(
+                f"The information on {listing(self._found.unseen)} comes from events too rare "
+                "for these draws, so only the mean score is tested there. Raise reps or n."
+            )
         if self._found.wrong_mass:
             notes.append(f"{self._found.wrong_mass}, so the draws are from its normalised form.")
         return notes

@@ -13,14 +13,15 @@ from jaxmle._inference.wald import read_probability
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._simulation import draws, nulls
-from jaxmle._simulation.chunk import as_user_table
+from jaxmle._simulation.chunk import EXTRAS, as_user_table
 from jaxmle._simulation.draws import Design, read_reps
 from jaxmle._simulation.runner import require_room
 from jaxmle._simulation.study import IN_PARTS, bound_rows, read_study, run_study
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
 from jaxmle.progress import running
-from jaxmle.study_results import Power, SamplingDistribution
+from jaxmle.rejections import Power
+from jaxmle.study_results import SamplingDistribution
 
 if TYPE_CHECKING:
     from jaxmle.model import Model
@@ -64,7 +65,7 @@ def simulate(
             len(numbers) * source.rows, f"{len(numbers):,} × {source.rows:,} draws", IN_PARTS
         )
         with running("simulate", devices) as runner:
-            width = runner.width(source.rows)
+            width = 1 if reps is None else runner.width(source.rows, spec.layout.size)
             columns = runner.collect(lambda lanes: source.chunk(lanes).own, numbers, width)
         _refuse_missing_draws(spec, columns)
     columns = columns if reps is not None else {name: v[0] for name, v in columns.items()}
@@ -110,13 +111,13 @@ def sampling_distribution(
     >>> study.estimates["scale"].shape, bool(study.bias["scale"] < 0)
     ((500,), True)
     """
-    spec, numbers, design = spec_of(model), read_reps(reps), Design(n, data)
+    spec, numbers = spec_of(model), read_reps(reps)
     level, target = read_probability(level, "level"), fit_model and spec_of(fit_model, "fit_model")
-    study = read_study(spec, params, design, seed, fit_options, target, truth)
+    study = read_study(spec, params, Design(n, data), seed, fit_options, target, truth)
     with running("sampling_distribution", devices) as runner:
         results = run_study(study, numbers, estimators, runner)
-    is_own = target is None and not any(name.startswith("(") for name in study.source.shared)
-    rows = bound_rows(spec, design) if is_own and truth is None else None
+    is_own = target is None and study.source.shared.keys().isdisjoint(EXTRAS)
+    rows = bound_rows(spec, Design(study.source.rows, data)) if is_own and truth is None else None
     return SamplingDistribution(
         numbers, study.source.rows, level, study.recipe, study.truth, *results, rows
     )

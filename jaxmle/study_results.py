@@ -1,6 +1,5 @@
-"""The results of `sampling_distribution` and `power`."""
+"""The result of `sampling_distribution`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,16 +10,16 @@ import numpy as np
 from jaxmle._display.numbers import number, plus_minus
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._estimation.estimate import Status
-from jaxmle._inference.null_law import Evidence, NullLaw
 from jaxmle._inference.wald import wald_limits
 from jaxmle._simulation import outcomes
+from jaxmle._simulation.estimators import MLE, as_entries
 from jaxmle._simulation.outcomes import Measured, Rate
 from jaxmle._simulation.refit import Recipe
 from jaxmle._simulation.study import cramer_rao
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
 
-_MLE = "MLE"
+_TABLES = (("truth", "mean", "bias", "rmse"), ("sd", "model se", "coverage", "efficiency"))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -120,13 +119,11 @@ class SamplingDistribution(Displayed):
         truth = [number(value, 6) if np.isfinite(value) else "" for value in self._truth]
         tables = []
         for name, figures in self._figures().items():
-            cells = {key: _cells(figure) for key, figure in figures.items()}
-            cells = {key: texts for key, texts in ({"truth": truth} | cells).items() if any(texts)}
-            first = {
-                key: cells.pop(key) for key in list(cells) if key in ("truth", "bias", "sd", "rmse")
-            }
-            tables.append(Table(self.labels, first, name if self._others else ""))
-            tables += [Table(self.labels, cells)] * bool(cells)
+            cells = {"truth": truth} | {key: _cells(figure) for key, figure in figures.items()}
+            for headings in _TABLES:
+                if shown := {key: cells[key] for key in headings if any(cells.get(key, ()))}:
+                    caption = name if self._others and headings is _TABLES[0] else ""
+                    tables.append(Table(self.labels, shown, caption))
         facts = {"replicates": f"{len(self.reps):,}", "rows": f"{self.n:,}"}
         facts |= {"status": outcomes.tally(self.status), "level": f"{self.level:g}"}
         return report(
@@ -150,7 +147,7 @@ class SamplingDistribution(Displayed):
         figures, size = self._figures(), len(self.labels)
         blank = Measured(*np.full((2, size), np.nan))
         columns = {"truth": np.tile(self._truth, len(figures))}
-        for key in figures[_MLE]:
+        for key in figures[MLE]:
             value, error = np.concatenate([each.get(key, blank) for each in figures.values()], 1)
             columns |= {key.replace(" ", "_"): value, key.replace(" ", "_") + "_mcse": error}
         if not self._others:
@@ -161,9 +158,9 @@ class SamplingDistribution(Displayed):
     @property
     def entries(self) -> dict[str, np.ndarray]:
         """For the MLE and each estimator, its (reps, K) estimates; NaN where there is none."""
-        others = {name: self._as_entries(result) for name, result in self._others.items()}
-        others = {f"{name} (given)" if name == _MLE else name: v for name, v in others.items()}
-        return {_MLE: self._usable} | {name: v for name, v in others.items() if v is not None}
+        layout = self._recipe.spec.layout
+        others = {name: as_entries(layout, result) for name, result in self._others.items()}
+        return {MLE: self._usable} | {name: v for name, v in others.items() if v is not None}
 
     @property
     def _usable(self) -> np.ndarray:
@@ -175,7 +172,7 @@ class SamplingDistribution(Displayed):
             self._theta, self._se, self.level, None, self._recipe.spec.layout.bounds
         )
         holds = (limits[..., 0] <= self._truth) & (self._truth <= limits[..., 1])
-        return Rate.of(holds, ~np.isnan(limits.sum(-1) * 0 + self._truth) | holds)
+        return Rate.of(holds, ~np.isnan(limits).any(-1) & ~np.isnan(self._truth))
 
     @np.errstate(all="ignore")
     def _figures(self) -> dict[str, dict[str, Measured]]:
@@ -191,30 +188,8 @@ class SamplingDistribution(Displayed):
                 "efficiency": Measured(efficiency, efficiency * variance.error / variance.value),
             }
         model_se = outcomes.root(outcomes.mean(self._se**2))
-        figures[_MLE] |= {"model se": model_se, "coverage": self._covered.measured}
+        figures[MLE] |= {"model se": model_se, "coverage": self._covered.measured}
         return figures
-
-    def _as_entries(self, result: Any) -> np.ndarray | None:
-        """An estimator's results by entry, if they are parameters by name or one whole vector."""
-        layout, count = self._recipe.spec.layout, len(self.reps)
-        if not isinstance(result, Mapping):
-            fits = isinstance(result, np.ndarray) and result.size == count * layout.size
-            values = result.reshape(count, -1) if fits else None
-        else:
-            known = {name: v for name, v in result.items() if name in (*layout.names, *self.labels)}
-            leaves, structure = jax.tree.flatten(known)
-            sizes = np.cumsum([0] + [leaf[0].size for leaf in leaves])
-            places = [
-                at + np.arange(x[0].size).reshape(x.shape[1:])
-                for at, x in zip(sizes, leaves, strict=False)
-            ]
-            try:
-                given, place = layout.assign(structure.unflatten(places), "estimators")
-            except InputError:
-                return None
-            flat = np.hstack([np.zeros((count, 0)), *(leaf.reshape(count, -1) for leaf in leaves)])
-            values = np.where(given, flat[:, place.astype(int)], np.nan) if leaves else None
-        return None if values is None else np.where(np.isfinite(values), values, np.nan)
 
     def _alert(self) -> str:
         failed = np.isnan(self._usable).all(1)
@@ -241,17 +216,17 @@ class SamplingDistribution(Displayed):
         notes = ["± is the Monte Carlo error. The model se is a root mean square."]
         if np.isfinite(self.cramer_rao).all():
             notes.append("Efficiency is the Cramér–Rao bound over the variance.")
-            if self._recipe.spec.law.simulated or self._bound_rows[1] != self.n:  # type: ignore[index]
+            if self._recipe.spec.law.simulated or (self._bound_rows or (0, 0))[1] != self.n:
                 notes.append("The bound is itself simulated.")
         if self._recipe.options.bias is not None:
             notes.append(f"The estimates are corrected by bias={self._recipe.options.bias!r}.")
         entries = self.entries
         for name in self._others:
-            if name not in entries and name != _MLE:
+            if name not in entries:
                 notes.append(f"{name} does not return these parameters: see estimators[{name!r}].")
-            elif lost := int(
-                (np.isnan(entries[name]) & ~np.isnan(entries[name]).all(0)).any(1).sum()
-            ):
+                continue
+            missing = np.isnan(entries[name])
+            if lost := (missing & ~missing.all(0)).any(1).sum():
                 notes.append(f"{name} is not finite in {lost:,} replicates, which it leaves out.")
         return notes
 
@@ -267,93 +242,3 @@ class SamplingDistribution(Displayed):
 def _cells(figure: Measured) -> list[str]:
     texts = zip(figure.value, plus_minus(*figure), strict=True)
     return ["" if np.isnan(value) else text for value, text in texts]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Power(Displayed):
-    """How often a test rejected. ``statistics`` and ``pvalues`` are NaN where there is none.
-
-    ``critical`` is the statistic above which it rejects, and ``status`` is that of the fit which
-    decides whether a replicate has a p-value.
-
-    >>> result = jm.power(model, {"loc": 2.0, "scale": 1.0}, {"loc": 0.0}, n=20, reps=500, seed=0)
-    >>> result.statistics.shape, round(result.critical, 2)
-    ((500,), 3.84)
-    """
-
-    test: str
-    null: str
-    alpha: float
-    n: int
-    reps: range
-    critical: float
-    statistics: np.ndarray
-    pvalues: np.ndarray
-    status: np.ndarray
-    _law: NullLaw
-
-    @classmethod
-    def of(
-        cls,
-        test: str,
-        null: str,
-        alpha: float,
-        n: int,
-        reps: range,
-        law: NullLaw,
-        seen: Evidence,
-        status: np.ndarray,
-    ) -> "Power":
-        """From each replicate's evidence. Only regular fits have large-sample p-values."""
-        with np.errstate(invalid="ignore"):
-            pvalues = np.where(status <= Status.BOUNDARY, law.pvalue(seen), np.nan)
-            arrays = law.statistic(seen), pvalues, status
-        for array in arrays:
-            array.flags.writeable = False
-        return cls(test, null, alpha, n, reps, law.critical(alpha), *arrays, law)
-
-    @property
-    def rate(self) -> float:
-        """The share that rejected, among the replicates that have a p-value."""
-        return float(self._rejected.measured.value)
-
-    @property
-    def mcse(self) -> float:
-        """The Monte Carlo standard error of `rate`."""
-        return float(self._rejected.measured.error)
-
-    @property
-    def counts(self) -> dict[Status, int]:
-        """How many replicates ended with each status."""
-        return outcomes.counts_of(self.status)
-
-    def summary(self) -> Report:
-        """The rejection rate with its Monte Carlo error, and any replicates with no p-value."""
-        rejected, alert = self._rejected, ""
-        if rejected.unknown:
-            least, most = rejected.extremes
-            alert = (
-                f"{rejected.unknown:,} of {rejected.total:,} replicates have no p-value "
-                f"({outcomes.tally(self.status[np.isnan(self.pvalues)])}). The rate is {least:.4f} "
-                f"if none of them rejects, and {most:.4f} if all do."
-            )
-        name = {"lr": "likelihood-ratio", "wald": "Wald", "score": "score"}[self.test]
-        columns = {"rate": plus_minus(self.rate, self.mcse), "alpha": [f"{self.alpha:g}"]}
-        columns |= {"critical": [number(self.critical)], "reference": [str(self._law)]}
-        facts = {"replicates": f"{len(self.reps):,}", "rows": f"{self.n:,}"}
-        return report(
-            f"Power of the {name} test of {self.null}",
-            Table(["rejections"], columns),
-            alerts=[alert],
-            facts=facts | {"status": outcomes.tally(self.status)},
-        )
-
-    def to_frame(self) -> Any:
-        """Each replicate's statistic, p-value and status, as a pandas frame."""
-        names = np.array([status.name for status in Status])[self.status]
-        columns = {"statistic": self.statistics, "pvalue": self.pvalues, "status": names}
-        return frame(columns, self.reps, "replicate")
-
-    @property
-    def _rejected(self) -> Rate:
-        return Rate.of(self.pvalues <= self.alpha, ~np.isnan(self.pvalues))

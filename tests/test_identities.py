@@ -33,7 +33,7 @@ def test_the_moments_are_those_of_the_whole_sample():
 
 
 def test_the_level_with_few_rows_and_skewed_scores():
-    checks = (jm.check_identities(GAMMA, SKEWED, n=5, reps=1000, seed=s) for s in range(200))
+    checks = (jm.check_identities(GAMMA, SKEWED, n=4, reps=1000, seed=s) for s in range(200))
     pvalues = np.array([check.pvalue for check in checks])
     for level in (0.05, 0.3):
         assert_rate(np.mean(pvalues <= level), level, 200)

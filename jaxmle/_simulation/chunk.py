@@ -14,7 +14,7 @@ from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns, by_name_or_value, check_weights
 
 # What a table may hold besides the model's columns, under names that no argument can have.
-FREQUENCIES, SAMPLING, CLUSTERS = "(freq_weights)", "(prob_weights)", "(cluster)"
+EXTRAS = FREQUENCIES, SAMPLING, CLUSTERS = "(freq_weights)", "(prob_weights)", "(cluster)"
 LENGTH = "(length)"  # one number: the rows that are not padding
 
 
@@ -54,7 +54,7 @@ def dataset_of(spec: Specification, table: Columns) -> Dataset:
 def read_extras(data: Any, rows: int, options: Mapping[str, Any]) -> Columns:
     """The weights and clusters among a fit's ``options``, as further columns."""
     extras = {}
-    for name in (FREQUENCIES, SAMPLING, CLUSTERS):
+    for name in EXTRAS:
         role = name.strip("()")
         if options.get(role) is None:
             continue

@@ -9,7 +9,15 @@ import numpy as np
 from jaxmle._estimation.problem import Groups
 from jaxmle._likelihood.specification import Specification, require_float64
 from jaxmle._numerics.arrays import is_traced
-from jaxmle._simulation.chunk import CLUSTERS, FREQUENCIES, LENGTH, SAMPLING, Chunk, read_extras
+from jaxmle._simulation.chunk import (
+    CLUSTERS,
+    EXTRAS,
+    FREQUENCIES,
+    LENGTH,
+    SAMPLING,
+    Chunk,
+    read_extras,
+)
 from jaxmle._simulation.runner import Lanes
 from jaxmle._spec import tables
 from jaxmle._spec.binding import unknown_name
@@ -94,7 +102,7 @@ def _stacked_extras(
 ) -> tuple[Columns, Columns]:
     """The weights and clusters that all data sets share, and those of shape (count, rows)."""
     shared, own = {}, {}
-    for name in (FREQUENCIES, SAMPLING, CLUSTERS):
+    for name in EXTRAS:
         role = name.strip("()")
         given = by_name_or_value(data, options[role], role)
         if given is None or np.shape(given) != (count, rows):
@@ -116,7 +124,7 @@ def _refuse_missing(spec: Specification, shared: Columns, own: Columns) -> None:
         return
     table = shared | own
     counted = np.broadcast_to(counts(table) > 0, own[spec.schema.response].shape[:2])
-    for name in (name for name in table if not name.startswith("(")):
+    for name in (name for name in table if name not in EXTRAS):
         if name in shared:
             tables.refuse_missing(table[name], spec.schema.source(name), counted.any(0))
             continue

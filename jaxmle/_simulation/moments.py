@@ -6,6 +6,7 @@ and skewed noise at that.
 """
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxmle._likelihood.law import WrongMass
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.rowwise.sums import _add_up as add_up
 from jaxmle._simulation import draws
 from jaxmle._simulation.chunk import dataset_of
 from jaxmle._simulation.draws import Design, Drawn
@@ -26,7 +28,8 @@ from jaxmle._spec.schema import Columns
 
 IDENTITIES = ("E[score] = 0", "Var[score] = −E[Hessian]", "−E[Hessian] = I(θ)")
 _MOST_CORRELATED = 400  # among more entries than this, correlations are ignored
-_TAIL_SAMPLES = 1000
+_TAIL_SAMPLES = 500
+_FEW_ENTRIES = 6  # up to which one loop over the rows beats a batch of matrix products
 
 
 class Entries(NamedTuple):
@@ -54,6 +57,7 @@ class Findings(NamedTuple):
     pvalue: float
     broken: int  # replicates whose log-likelihood or derivatives are not finite
     wrong_mass: str
+    unseen: list[str]  # entries whose variance could not be tested
 
 
 class _Sums(NamedTuple):
@@ -80,14 +84,17 @@ def check(
         with suppress(InputError):
             information = evaluation.expected_information(spec, theta, source.shared, source.rows)
     centre = np.zeros((size, size)) if information is None else information
-    width = runner.width(size * max(source.rows, size))
+    # One pass over a chunk is so quick that it takes more lanes to hide the cost of the calls.
+    width = runner.width(source.rows // 4, size)
     sums = runner.total(lambda lanes: _sum_chunk(source, theta, centre, lanes), numbers, width)
     pieces = 1 if spec.density.dependent else source.rows
     with np.errstate(all="ignore"):
         *moments, entries, pvalue = _judge(spec, sums, information, pieces)
     broken = len(numbers) - int(sums.count)
     pvalue = 0.0 if broken else pvalue
-    return Findings(source.rows, *moments, information, entries, pvalue, broken, wrong_mass)
+    first, second = (entries.row[entries.identity == kind] for kind in (0, 1))
+    unseen = [spec.layout.labels[i] for i in np.setdiff1d(first, second) if not broken]
+    return Findings(source.rows, *moments, information, entries, pvalue, broken, wrong_mass, unseen)
 
 
 def _sum_chunk(source: Drawn, theta: Array, centre: np.ndarray, lanes: Lanes) -> _Sums:
@@ -99,70 +106,99 @@ def _sum_chunk(source: Drawn, theta: Array, centre: np.ndarray, lanes: Lanes) ->
             break
     else:
         x = x[np.isfinite(x).all(1)]
-    leading = x if x.shape[1] <= _MOST_CORRELATED else x[:, : len(theta)]
-    powers = np.ones(len(x)) @ np.array([x, x * x, x * x * x])
-    return _Sums(np.array(len(x)), powers, leading.T @ leading)
+    # Small products avoid BLAS, whose threads would wake and spin on the cores that XLA needs.
+    x = np.ascontiguousarray(x.T)
+    leading, square = x if len(x) <= _MOST_CORRELATED else x[: len(theta)], x * x
+    powers = np.array([x.sum(1), square.sum(1), np.einsum("ir,ir->i", square, x)])
+    products = np.einsum("ir,jr->ij", leading, leading, optimize=len(leading) > 40)
+    return _Sums(np.array(x.shape[1]), powers, products)
 
 
 def _discrepancies(likelihood: Likelihood, shared: Any, own: Columns) -> Array:
-    """The score, products of scores less the information, and that less its expectation."""
+    """The score, its products less the information, and that less its expectation."""
     (spec, theta, centre, columns), layout = shared, likelihood.layout
     sample = dataset_of(spec, columns | own).sample
     local = derivatives.rowwise_expansion(likelihood, sample, lambda u: u)(theta)
-
-    def products(part: Sample) -> Array:
-        score = jax.jacfwd(lambda theta, piece: likelihood.density(theta, piece).sum())
-        scores = likelihood.each(score, theta, part)
-        return scores.T @ scores
-
     upper, observed = np.triu_indices(len(theta)), layout.project_matrix(local.curvature)
-    variance = layout.project_matrix(likelihood.summed(products, sample))
+    variance = layout.project_matrix(
+        likelihood.summed(partial(_products, likelihood, theta), sample)
+    )
     parts = layout.project(local.gradient), (variance - observed)[upper], (observed - centre)[upper]
     # Where the log-density is minus infinity, autodiff gives a harmless-looking zero.
     return jax.numpy.concatenate(parts) + 0 * local.value
+
+
+def _products(likelihood: Likelihood, theta: Array, sample: Sample) -> Array:
+    """The sum over independent pieces of the outer product of the score."""
+
+    def pieces(theta: Array) -> Array:
+        return likelihood.each(lambda *at: likelihood.density(*at).sum(), theta, sample)
+
+    # Rows run along the last axis, where the arithmetic is vectorised.
+    scores = jax.vmap(lambda axis: jax.jvp(pieces, (theta,), (axis,))[1])(np.eye(len(theta)))
+    if len(theta) > _FEW_ENTRIES:
+        return scores @ scores.T
+    row, column = np.triu_indices(len(theta))
+    parts = [scores[i] * scores[j] for i, j in zip(row, column, strict=True)]
+    places = np.zeros((len(theta),) * 2, int)
+    places[row, column] = places[column, row] = np.arange(len(parts))
+    return add_up(parts)[places]
 
 
 def _judge(
     spec: Specification, sums: _Sums, information: np.ndarray | None, pieces: int
 ) -> tuple[Any, ...]:
     """The three moments, the table of entries, and the p-value."""
-    size, count = spec.layout.size, sums.count
+    size, count, mean = spec.layout.size, sums.count, sums.powers[0] / sums.count
     upper, index = np.triu_indices(size), np.arange(size)
     identity = np.repeat([0, 1, 2], [size, len(upper[0]), len(upper[0])])
     row, column = (np.concatenate([index, side, side]) for side in upper)
-    mean, square, cube = sums.powers / count
-    leading = mean[: len(sums.products)]
-    cov = (sums.products - count * np.outer(leading, leading)) / (count - 1)
-    variance = np.maximum(square - mean**2, 0) * count / (count - 1)
     expected = np.zeros((size, size)) if information is None else information
     observed = np.zeros((size, size))
     observed[upper] = observed.T[upper] = mean[identity == 2] + expected[upper]
     theory = np.concatenate([np.zeros(size), observed[upper], expected[upper]])
-    simulated = theory + mean
+    squares = (theory + mean)[(identity == 1) & (row == column)]
+    unit = squares if information is None else np.diag(expected)
 
-    unit = (
-        simulated[(identity == 1) & (row == column)] if information is None else np.diag(expected)
+    once, seen = spec.layout.twins >= index, squares >= unit / 2
+    # Only a sampler can be too narrow. Draws from logpdf that show so little of the information
+    # have missed a rare event, and then say nothing about second moments.
+    seen = seen[row] & seen[column]
+    tested = np.choose(
+        identity, [True, seen | spec.draws_columns, seen & (information is not None)]
     )
-    # Draws that missed a rare event understate every variance, so theory sets a floor under each.
-    seen = variance[:size] >= unit / 2
-    floor = np.concatenate([np.where(seen, 0, unit), (unit[row] * unit[column] / pieces)[size:]])
-    used = np.maximum(variance, floor)
-    spread = np.where(identity == 0, 1, np.sqrt(variance / used))
-    once = spec.layout.twins >= index
-    tested = once[row] & once[column] & (used + abs(mean) > 0)
-    tested &= (identity < 2) | (seen[row] & seen[column] & (information is not None))
-
-    skewness = np.nan_to_num((cube - 3 * mean * square + 2 * mean**3) / used**1.5)
-    z = _as_normal(mean / np.sqrt(used / count), np.where(variance < floor, 0, skewness), count)
-    correlation = None
-    if len(cov) == len(mean):
-        correlation = np.nan_to_num(cov / np.sqrt(np.outer(variance, variance)), posinf=0, neginf=0)
-        correlation = np.clip(correlation, -1, 1)[np.ix_(tested, tested)]
-        np.fill_diagonal(correlation, 1)
-    pvalue, each = _family(abs(z[tested]), np.nan_to_num(spread[tested]), correlation)
-    fields = identity, row, column, simulated, theory, np.sqrt(used / count), z
-    entries = Entries(*(field[tested] for field in fields), each)
+    tested &= once[row] & once[column] & (sums.powers[1] + unit[row] * unit[column] > 0)
+    mcse, z, spread = _standardise(sums, unit, (unit[row] * unit[column] / pieces)[size:])
+    leading = mean[: len(sums.products)]
+    cov = (sums.products - count * np.outer(leading, leading)) / (count - 1)
+    correlation = _correlation(cov[np.ix_(tested, tested)]) if len(cov) == len(mean) else None
+    pvalue, each = _family(abs(z[tested]), spread[tested], correlation)
+    fields = identity, row, column, theory + mean, theory, mcse, z
+    entries = Entries(*(field[tested] for field in fields), each)  # type: ignore[call-arg]
     return mean[:size], cov[:size, :size], observed, entries, pvalue
+
+
+def _standardise(sums: _Sums, unit: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each discrepancy's Monte Carlo error, its z, and the spread of that z under the identities.
+
+    Draws that missed a rare event understate every variance, so theory sets a floor under each:
+    the information ``unit`` for the scores, and ``floor`` for the rest.
+    """
+    (mean, square, cube), count, size = sums.powers / sums.count, sums.count, len(unit)
+    variance = np.maximum(square - mean**2, 0) * count / (count - 1)
+    used = np.maximum(variance, np.concatenate([unit * (variance[:size] < unit / 2), floor]))
+    spread = np.nan_to_num(np.sqrt(variance / used))
+    spread[:size] = 1
+    skewness = np.nan_to_num((cube - 3 * mean * square + 2 * mean**3) / used**1.5)
+    mcse = np.sqrt(used / count)
+    return mcse, _as_normal(mean / mcse, skewness * (variance > used / 4), count), spread
+
+
+def _correlation(cov: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(np.diag(cov))
+    correlation = np.clip(np.nan_to_num(cov / scale / scale[:, None], posinf=0, neginf=0), -1, 1)
+    np.fill_diagonal(correlation, 1)
+    return correlation
 
 
 def _as_normal(t: np.ndarray, skewness: np.ndarray, count: int) -> np.ndarray:

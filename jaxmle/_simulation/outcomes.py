@@ -46,6 +46,7 @@ def mean(values: np.ndarray) -> Measured:
 def variance(values: np.ndarray) -> Measured:
     """Their variance. Its error allows for their kurtosis."""
     count = (~np.isnan(values)).sum(0)
+    values = values - np.fmin.reduce(values)  # so that a constant has none at all
     square = mean((values - mean(values).value) ** 2)
     return Measured(square.value * count / (count - 1), square.error)
 

@@ -63,9 +63,7 @@ class Recipe(NamedTuple):
         return Problem(self.spec, self.options, dataset_of(self.spec, table), self.plan)
 
     def width(self, runner: Runner, rows: int) -> int:
-        """The lanes of a chunk. A Hessian works on about K numbers a row, and then on K × K."""
-        size = self.spec.layout.size
-        return runner.width(size * max(rows, size))
+        return runner.width(rows, self.spec.layout.size)
 
 
 def read_fit_options(options: Any, role: str) -> dict[str, Any]:

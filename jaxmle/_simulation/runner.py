@@ -86,8 +86,9 @@ class Runner:
         platform = getattr(self._device, "platform", self._device) or jax.default_backend()
         self._on_cpu = platform == "cpu"
 
-    def width(self, cells: float) -> int:
-        """The lanes that each device takes at a time, if each works on so many numbers."""
+    def width(self, rows: int, size: int) -> int:
+        """The lanes that each device takes at a time, for a model with ``size`` entries."""
+        cells = size * max(rows, size)  # a Hessian works on about K numbers a row, then on K × K
         budget, most = _CPU_CHUNK if self._on_cpu else _ACCELERATOR_CHUNK
         return min(2 ** int(math.log2(max(budget / cells, 1))), most)
 

@@ -1,10 +1,9 @@
 """A simulation study: draws from one model, fitted by the same or by another."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._estimation.plan import Plan
@@ -12,14 +11,13 @@ from jaxmle._estimation.problem import Solution
 from jaxmle._inference.hypothesis import allowed_moves
 from jaxmle._likelihood import evaluation
 from jaxmle._likelihood.dataset import read_covariates
-from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._likelihood.specification import Specification
 from jaxmle._simulation import draws
-from jaxmle._simulation.chunk import SAMPLING, Chunk, as_user_table
+from jaxmle._simulation.chunk import EXTRAS, SAMPLING, Chunk
 from jaxmle._simulation.draws import Design, Drawn
+from jaxmle._simulation.estimators import Estimator, read_estimators
 from jaxmle._simulation.refit import Recipe, fit_all, read_fit_options, read_recipe
 from jaxmle._simulation.runner import Lanes, Runner, require_room
-from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
 
 IN_PARTS = "Ask for fewer, or run them in parts such as reps=range(0, 100_000)."
@@ -54,7 +52,7 @@ def read_study(
         layout.check(values, given, "truth", inside=False)
         known = np.where(given, values, known)
     near = theta if target is None or target is spec else None
-    extras = {name: np.asarray(v) for name, v in source.shared.items() if name.startswith("(")}
+    extras = {name: np.asarray(v) for name, v in source.shared.items() if name in EXTRAS}
     return Study(
         source, read_recipe(target or spec, extras, options, near), known, SAMPLING in extras
     )
@@ -62,55 +60,19 @@ def read_study(
 
 def run_study(study: Study, numbers: range, estimators: Any, runner: Runner) -> tuple[Any, ...]:
     """Each replicate's ``theta``, standard errors and status, and the estimators' results."""
-    spec, estimators = study.recipe.spec, _read_estimators(estimators)
+    spec, estimators = study.recipe.spec, read_estimators(estimators)
     # A summary works on several arrays as large as the results.
     require_room(6 * len(numbers) * spec.layout.size, f"{len(numbers):,} replicates", IN_PARTS)
 
     def keep(solution: Solution, lanes: Lanes, chunk: Chunk) -> tuple[Any, ...]:
         others = [
-            lanes.map(spec.likelihood, _Estimator(spec, name, fn), chunk.shared, chunk.own)
+            lanes.map(spec.likelihood, Estimator(spec, name, fn), chunk.shared, chunk.own)
             for name, fn in estimators.items()
         ]
         return solution.estimate.theta, solution.se, solution.estimate.status, others
 
     *results, others = fit_all(study.recipe, study.source, numbers, runner, keep)
     return *results, dict(zip(estimators, others, strict=True))
-
-
-def _read_estimators(estimators: Any) -> Mapping[str, Callable[..., Any]]:
-    if estimators is None:
-        return {}
-    if not isinstance(estimators, Mapping) or not all(map(callable, estimators.values())):
-        raise InputError("estimators must map names to JAX functions of a sample.")
-    return estimators
-
-
-class _Estimator(NamedTuple):
-    """A user's function of a sample. Equal ones share a compiled program."""
-
-    spec: Specification
-    name: str
-    fn: Callable[[Any], Any]
-
-    def __call__(self, _: Likelihood, shared: Columns, own: Columns) -> Any:
-        columns = {name: v for name, v in (shared | own).items() if not name.startswith("(")}
-        table, response = as_user_table(self.spec, columns), columns[self.spec.schema.response]
-        # The sample is the response alone or a dict of columns: whichever the function takes.
-        failures = []
-        for sample in (response, table) if len(columns) == 1 else (table, response):
-            try:
-                return jax.tree.map(jnp.asarray, _sequences_as_arrays(self.fn(sample)))
-            except (TypeError, ValueError, AttributeError, LookupError) as error:
-                failures.append(error)
-        raise InputError(
-            f"estimators[{self.name!r}] must be a JAX function of the response, or of a dict with "
-            f"the columns {list(table)}. It raised: {str(failures[0]).splitlines()[0]}"
-        ) from failures[0]
-
-
-def _sequences_as_arrays(result: Any) -> Any:
-    numbers = isinstance(result, list | tuple) and all(np.shape(x) == () for x in result)
-    return jnp.array(result) if numbers else result
 
 
 def bound_rows(spec: Specification, design: Design) -> tuple[Columns, int]:

@@ -196,24 +196,23 @@ def test_an_index_that_is_unused_or_guarded_is_no_fault(lookup):
 
 
 @pytest.mark.parametrize(
-    ("logpdf", "gaps", "equalities"),
+    ("logpdf", "gaps"),
     [
-        (lambda t, y: -jnp.abs(y - t[0]) - jnp.log(y), [1.3], []),
-        (lambda t, y: jnp.where(y <= t[1], -jnp.log(t[1]), -jnp.inf), [0.7, 1.3], []),
-        (lambda t, y: jnp.log1p(t[0] * y) + (y - t[1]) ** 1.5 + t[0] ** 2.0, [0.7, 2.4], []),
-        (lambda t, y: jnp.clip(t[0], 0.5, y), [0.2, 1.3], []),
-        (lambda t, y: jnp.where(t[0] == 0, y, y / t[0]), [], [0.7]),
-        (lambda t, y: jnp.where(jnp.isinf(t[0]) | jnp.isnan(t[0]), 0, t[0]), [], []),
-        (lambda t, y: special.logsumexp(t) + jax.nn.softplus(t[0]) + special.betaln(*t), [], []),
-        (lambda t, y: stats.norm.cdf(y, *t) + stats.norm.logcdf(y, *t), [], []),
+        (lambda t, y: -jnp.abs(y - t[0]) - jnp.log(y), [1.3]),
+        (lambda t, y: jnp.where(y <= t[1], -jnp.log(t[1]), -jnp.inf), [0.7, 1.3]),
+        (lambda t, y: jnp.log1p(t[0] * y) + (y - t[1]) ** 1.5 + t[0] ** 2.0, [0.7, 2.4]),
+        (lambda t, y: jnp.clip(t[0], 0.5, y), [0.2, 1.3]),
+        (lambda t, y: jnp.where(t[0] == 0, y, y / t[0]), []),
+        (lambda t, y: jnp.where(jnp.isinf(t[0]) | jnp.isnan(t[0]), 0, t[0]), []),
+        (lambda t, y: special.logsumexp(t) + jax.nn.softplus(t[0]) + special.betaln(*t), []),
+        (lambda t, y: stats.norm.cdf(y, *t) + stats.norm.logcdf(y, *t), []),
     ],
 )
-def test_switches_are_the_places_where_the_formula_changes(logpdf, gaps, equalities):
+def test_switches_are_the_places_where_the_formula_changes(logpdf, gaps):
     found = jax.jit(switches(logpdf))(THETA, 2.0)
-    np.testing.assert_allclose(np.sort(np.abs(found.gaps)), gaps)
-    np.testing.assert_allclose(found.equalities, equalities)
+    np.testing.assert_allclose(np.sort(np.abs(found)), gaps)
 
 
 def test_switches_are_differentiable():
     gaps = switches(lambda t, y: jnp.abs(y - t[0] * t[1]))
-    np.testing.assert_allclose(jax.jacfwd(gaps)(THETA, 2.0).gaps, [[-1.3, -0.7]])
+    np.testing.assert_allclose(jax.jacfwd(gaps)(THETA, 2.0), [[-1.3, -0.7]])

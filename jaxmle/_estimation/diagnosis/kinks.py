@@ -22,7 +22,7 @@ def search(spot: Spot) -> Spot:
     terrain, u, widths = spot.terrain, spot.u, 30 * spot.width
     for _ in range(_ROUNDS):
         widths = np.where(terrain.logarithmic, np.minimum(widths, 3), widths)
-        found = terrain.likelihood.program(_shrink)(terrain.sample, terrain.chart, u, widths)
+        found = terrain.likelihood.program(shrink)(terrain.sample, terrain.chart, u, widths)
         travelled = np.linalg.norm((found - u)[spot.free] / widths[spot.free])
         u, widths = found, 10 * widths
         if travelled < 0.3:
@@ -40,7 +40,8 @@ def _inside(before: Spot, u: np.ndarray) -> Spot:
     return before
 
 
-def _shrink(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array, widths: Array) -> Array:
+def shrink(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array, widths: Array) -> Array:
+    """The best point of one ellipsoid around ``u``. It can be traced and batched."""
     to_theta = partial(chart.theta, likelihood.layout)
 
     def cut(point: Array, best: Array) -> tuple[Array, Array]:
@@ -58,7 +59,7 @@ def _way_back(
     find = switches(likelihood.density.as_written)
 
     def gaps(u: Array) -> Array:
-        return likelihood.each(lambda theta, row: find(theta, row).gaps, to_theta(u), sample)
+        return likelihood.each(find, to_theta(u), sample)
 
     before, now = gaps(best), gaps(point)
     if not now.size:

@@ -4,6 +4,6 @@ Each function here takes ``fn(params, *data)``. The first argument guides the re
 that do not depend on it stay apart from those that do.
 """
 
-from jaxmle._numerics.sound.transforms import Switches, index_faults, repair, switches
+from jaxmle._numerics.sound.transforms import index_faults, repair, switches
 
-__all__ = ["Switches", "index_faults", "repair", "switches"]
+__all__ = ["index_faults", "repair", "switches"]

@@ -54,12 +54,6 @@ def find_gaps(outputs: Sequence[Node]) -> list[Node]:
     return _distinct([gap for node in ordered(outputs, _is_inert) for gap in _gaps(node)])
 
 
-def find_equalities(outputs: Sequence[Node]) -> list[Node]:
-    """The distinct differences, depending on the parameters, that are tested for being zero."""
-    tests = [node for node in ordered(outputs, _is_inert) if node.op in ("eq", "ne")]
-    return _distinct([gap for node in tests for gap in _difference(*node.inputs)])
-
-
 def _is_inert(node: Node) -> bool:
     """A test for infinity or NaN, or a stopped gradient, which marks a shift without effect."""
     return node.op in ("isinf", "is_finite", "stop_gradient")

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._numerics.sound import differences, indexing, kinks, special, zeros
+from jaxmle._numerics.sound import differences, indexing, kinks, limits, special, zeros
 from jaxmle._numerics.sound.graph import (
     Level,
     Node,
@@ -26,13 +26,6 @@ _BODIES = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
 Pass = Callable[[Sequence[Node]], list[Node]]
 
 
-class Switches(NamedTuple):
-    """The quantities on whose sign, or on whose being zero, a function's formula depends."""
-
-    gaps: Array
-    equalities: Array
-
-
 def repair(fn: Callable[..., Any], *, thorough: bool = False) -> Callable[..., Any]:
     """``fn`` with right derivatives, and NaN where it rests on an index out of range.
 
@@ -43,7 +36,7 @@ def repair(fn: Callable[..., Any], *, thorough: bool = False) -> Callable[..., A
     >>> round(float(curvature(2.0, 1.0)), 4)
     0.2051
     """
-    sound = partial(_run, fn, lambda outputs: _mend(_guard(outputs)))
+    sound = partial(_run, fn, lambda outputs: _mend(limits.fill_special_cases(_guard(outputs))))
     return partial(_run, sound, _absorb) if thorough else sound
 
 
@@ -65,20 +58,18 @@ def index_faults(fn: Callable[..., Any]) -> Callable[..., Array]:
     return faults
 
 
-def switches(fn: Callable[..., Any]) -> Callable[..., Switches]:
-    """A function that gives the `Switches` of ``fn``, outside its loops and branches.
+def switches(fn: Callable[..., Any]) -> Callable[..., Array]:
+    """A function that gives the numbers on whose signs ``fn`` switches its formula, outside loops.
 
-    >>> switches(lambda loc, y: -abs(y - loc))(1.0, 3.0).gaps.tolist()
+    >>> switches(lambda loc, y: -abs(y - loc))(1.0, 3.0).tolist()
     [2.0]
     """
 
-    def found(*args: Any) -> Switches:
-        outputs = rewrite(trace(fn, args)[0], special.recognise)
-        groups = kinks.find_gaps(outputs), kinks.find_equalities(outputs)
-        flat = ([jnp.ravel(value) for value in evaluate(_mend(group))] for group in groups)
-        return Switches(*(jnp.concatenate([jnp.zeros(0), *values]) for values in flat))
+    def gaps(*args: Any) -> Array:
+        found = kinks.find_gaps(rewrite(trace(fn, args)[0], special.recognise))
+        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, evaluate(_mend(found)))])
 
-    return found
+    return gaps
 
 
 def _run(fn: Callable[..., Any], change: Pass, *args: Any) -> Any:

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import jaxmle as jm
-from benchmarks.validation.bias import shape_errors
 from tests.cases.build import flat
 
 BOTH = pytest.mark.parametrize("bias", ["cox-snell", "firth"])
@@ -139,48 +138,6 @@ def test_separated_probit_agrees_with_brglm2():
     assert_allclose(beta, [-2.20387519846, 0.478860158004, 0.0980089748872], rtol=1e-7)
 
 
-def test_gamma_regression_agrees_with_brglm2():
-    def logpdf(time, dose, a, b, dispersion):
-        return stats.gamma.logpdf(time, 1 / dispersion, scale=jnp.exp(a) * dose**b * dispersion)
-
-    params = {"a": 3.0, "b": 0.0, "dispersion": jm.positive()}
-    model = jm.Model(logpdf, params, support=jm.positive())
-    clotting = {
-        "dose": [5, 10, 15, 20, 30, 40, 60, 80, 100],
-        "time": [118, 58, 42, 35, 27, 25, 21, 19, 18],
-    }
-    for bias, expected in {
-        "firth": [5.507007410438, -0.6022807543316, 0.0231489366941],
-        "cox-snell": [5.506285282394, -0.6022359934963, 0.0220044925849],
-    }.items():
-        assert_allclose(flat(model.fit(clotting, bias=bias).params), expected, rtol=1e-7)
-
-
-@BOTH
-def test_shares_on_a_simplex_have_no_bias(bias):
-    params = {"p": jm.simplex(init=np.full(4, 0.25))}
-    model = jm.Model(lambda y, p: jnp.log(p[y]), params, support=jm.integers(0, 3))
-    y = np.repeat(np.arange(4), [1, 2, 3, 4])
-    assert_allclose(model.fit(y, bias=bias).params["p"], [0.1, 0.2, 0.3, 0.4], rtol=1e-8)
-    held = model.fit(y, fixed={"p[0]": 0.55}, bias=bias)
-    assert_allclose(held.params["p"], [0.55, 0.1, 0.15, 0.2], rtol=1e-8)
-
-
-def test_a_covariance_matrix_is_corrected_as_reml_would():
-    """Three directions give three variances, each of a group with its own mean."""
-
-    def logpdf(y, x, group, mean, cov):
-        return stats.norm.logpdf(y, mean[group], jnp.sqrt(x @ cov @ x))
-
-    params = {"mean": np.zeros(3), "cov": jm.covariance(init=np.eye(2))}
-    y = np.array([[1.0, 2.5, 4.0, 3.0], [0.0, 2.0, 3.5, 1.0], [1.0, 6.0, 2.0, 4.5]])
-    group = np.repeat(np.arange(3), 4)
-    data = {"y": y.ravel(), "group": group, "x": np.array([[1, 0], [0, 1], [1, 1]])[group]}
-    fit = jm.Model(logpdf, params, support=jm.real()).fit(data, bias="firth")
-    a, b, both = y.var(1, ddof=1)
-    assert_allclose(fit.params["cov"], [[a, (both - a - b) / 2], [(both - a - b) / 2, b]])
-
-
 @BOTH
 def test_a_correction_that_leaves_the_domain_is_refused(bias):
     with pytest.raises(jm.InputError, match=r"leaves the domain.*rate"):
@@ -202,17 +159,6 @@ def test_models_that_are_not_regular_are_refused(bias):
         coin.fit([0, 0, 0], bias=bias)
 
 
-def test_a_kink_is_refused_though_the_maximum_is_not_at_it():
-    def logpdf(y, loc):
-        mass = np.sqrt(2 * np.pi) * np.exp(0.5) * special.erfc(np.sqrt(0.5))
-        return -abs(y - loc) - (y - loc) ** 2 / 2 - np.log(mass)
-
-    model, y = jm.Model(logpdf, {"loc": 0.0}, support=jm.real()), [-3.0, -2.0, 2.0, 4.0]
-    assert model.fit(y).converged
-    with pytest.raises(jm.InputError, match="not regular"):
-        model.fit(y, bias="cox-snell")
-
-
 def test_what_no_data_could_mend_is_refused():
     with pytest.raises(jm.InputError, match="support="):
         jm.Model(logit, {"beta": np.zeros(3)}).fit(SEPARATED, bias="firth")
@@ -224,13 +170,6 @@ def test_what_no_data_could_mend_is_refused():
         LOGIT.fit(SEPARATED, bias="cox-snell")
     with pytest.raises(jm.InputError, match="UNIDENTIFIED"):
         LOGIT.fit({"X": SEPARATED["X"][:, [0, 2, 2]], "y": SEPARATED["y"]}, bias="firth")
-
-
-def test_most_of_a_gamma_shapes_bias_is_gone():
-    plain, corrected = shape_errors(None, 100_000), shape_errors("cox-snell", 2000)
-    # The same samples: the correction varies far less than the estimate, so few of them suffice.
-    removed = (plain[:2000] - corrected).mean()
-    assert abs(plain.mean() - removed) < 0.1 * plain.mean()
 
 
 def test_tests_that_need_the_maximum_refuse():
@@ -252,20 +191,3 @@ def test_firth_under_vmap_solves_separated_lanes_and_fails_hopeless_ones():
     assert list(fits.converged) == [False] + 11 * [True]
     assert np.isnan(fits.params["beta"][0]).all()
     assert_allclose(fits.params["beta"][1:], [jeffreys(Xs[1], y) for y in ys[1:]], atol=1e-7)
-
-
-@BOTH
-def test_a_corrected_fit_has_derivatives(bias):
-    model = jm.Model(lambda y, t: y * t - jax.nn.softplus(t), {"t": 0.0}, support=BINARY)
-
-    def closed_form(counts):
-        if bias == "firth":
-            return jnp.diff(jnp.log(counts + 0.5))[0]
-        return jnp.diff(jnp.log(counts) + 0.5 / counts)[0]
-
-    def corrected(counts):
-        return model.fit([0, 1], freq_weights=counts, bias=bias).params["t"]
-
-    counts = np.array([3.0, 8.0])
-    ours, right = (jax.jit(jax.grad(f))(counts) for f in (corrected, closed_form))
-    assert_allclose(ours, right, rtol=1e-7)

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -96,14 +95,6 @@ def test_identities_hold_at_the_fit(model, name):
     assert jm.check_identities(model, model.fit(series(name)).params, n=200, reps=4000).passed
 
 
-def test_identities_fail_for_a_sampler_that_forgets_the_past():
-    def draw(key, n, a, sigma):
-        return a + sigma * jax.random.normal(key, (n,))
-
-    model = jm.Model(lagged, AR_PARAMS, sampler=draw, dependent=True)
-    assert not jm.check_identities(model, {"a": 0, "b": 0.2, "sigma": 1}, n=50, reps=500).passed
-
-
 @pytest.mark.parametrize("kind", ["sandwich", "hac", "cluster"])
 def test_terms_that_leave_out_the_first_row_are_a_regression(kind):
     decades = np.arange(98) // 10
@@ -144,18 +135,6 @@ def test_studies_and_the_parametric_bootstrap_draw_whole_series():
     assert 0.9 < study.coverage["theta"] < 0.98
     boot = fit.bootstrap(reps=300, seed=2, kind="parametric")
     assert_allclose(flat(boot.se), flat(fit.se), rtol=0.2)
-
-
-def test_series_under_vmap():
-    fits = jax.jit(jax.vmap(AR.fit))(np.array([LAKE, LAKE[::-1]]))
-    slopes = [np.polyfit(y[:-1], y[1:], 1)[0] for y in (LAKE, LAKE[::-1])]
-    assert_allclose(fits.params["b"], slopes)
-
-
-def test_groups_of_different_lengths_are_not_padded():
-    fits = AR.fit_many({"y": LAKE, "era": np.arange(98) >= 40}, by="era")
-    slopes = [np.polyfit(y[:-1], y[1:], 1)[0] for y in np.split(LAKE, [40])]
-    assert_allclose(fits.params["b"], slopes)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-# The figures quoted in tests/test_bias.py and tests/test_dependent.py.
+# The figures quoted in the tests and validations of bias corrections and of series.
 options(digits = 12)
 library(brglm2)
 library(fGarch)

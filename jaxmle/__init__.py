@@ -17,6 +17,7 @@ from jaxmle.fit import Fit
 from jaxmle.hypotheses import lr_test, score_test, wald_test
 from jaxmle.identities import check_identities
 from jaxmle.model import Model
+from jaxmle.plots import plot_accuracy, plot_power
 from jaxmle.progress import show_progress
 from jaxmle.resampling import information_matrix_test
 from jaxmle.studies import power, sampling_distribution
@@ -39,6 +40,8 @@ __all__ = [
     "lr_test",
     "mixed",
     "ordered",
+    "plot_accuracy",
+    "plot_power",
     "positive",
     "power",
     "real",

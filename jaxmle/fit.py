@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmle import fit_report, intervals, predictions, resampling
+from jaxmle import fit_report, intervals, plots, predictions, resampling
 from jaxmle._display.report import Displayed
 from jaxmle._estimation import covariance
 from jaxmle._estimation.estimate import Status
@@ -186,7 +186,7 @@ class Fit(Displayed):
 
     summary = fit_report.summary
     to_frame = fit_report.to_frame
-    plot = fit_report.plot
+    plot = plots.fit
     confint = intervals.confint
     derive = intervals.derive
     profile = intervals.profile

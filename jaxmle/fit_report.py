@@ -171,6 +171,3 @@ def _batch_summary(fit: "Fit") -> Report:
 
 def _fit_names(fit: "Fit") -> Any:
     return range(np.size(fit.status)) if fit.groups is None else fit.groups
-
-
-plot = None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmle import plots
 from jaxmle._display.numbers import number, plus_minus
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._estimation.estimate import Status
@@ -91,6 +92,8 @@ class Power(Displayed):
             alerts=[alert],
             facts=facts | {"status": outcomes.tally(self.status)},
         )
+
+    plot = plots.power
 
     def to_frame(self) -> Any:
         """Each replicate's statistic, p-value and status, as a pandas frame."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxmle import plots
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._estimation.estimate import Status
@@ -128,6 +129,8 @@ class Bootstrap(Displayed):
             alerts=[self.alert, self._doubt()],
             facts=facts | {"status": outcomes.tally(self._replicates.status)},
         )
+
+    plot = plots.bootstrap
 
     def to_frame(self, *, level: float = 0.95, method: str = "percentile") -> Any:
         """The summary's table as a pandas frame."""

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmle import plots
 from jaxmle._display.numbers import number, plus_minus
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._estimation.estimate import Status
@@ -134,6 +135,8 @@ class SamplingDistribution(Displayed):
             facts=facts,
             notes=self._notes(),
         )
+
+    plot = plots.sampling_distribution
 
     def to_frame(self) -> Any:
         """The summary's figures, with their Monte Carlo errors, as a pandas frame.

@@ -1,0 +1,150 @@
+"""Histograms of replicates: a sampling distribution, a bootstrap, and a test's statistic."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxmle._display import numbers
+from jaxmle._simulation import outcomes
+from jaxmle.plots import canvas, histograms
+from jaxmle.plots.canvas import Axes, Canvas, Labels, legend_entry, literal
+
+if TYPE_CHECKING:
+    from jaxmle.rejections import Power
+    from jaxmle.resampling import Bootstrap
+    from jaxmle.study_results import SamplingDistribution
+
+STATISTICS = {"lr": "Likelihood ratio", "wald": "Wald", "score": "Score"}
+
+
+def sampling_distribution(
+    study: "SamplingDistribution", labels: Labels = None, *, ax: Any = None
+) -> Any:
+    """Plot each entry's estimates against their normal limit, with any other estimators.
+
+    The limit is centred on the truth, with the variance of the Cramér–Rao bound. Where there is no
+    bound, it takes the fits' own standard errors, if most have one.
+
+    Args:
+        labels: The names or labels to show. By default, the first 12, or as many as ``ax`` holds.
+        ax: matplotlib axes, or an array of them with one for each entry. They are returned.
+
+    >>> study = jm.sampling_distribution(model, {"loc": 0.0, "scale": 1.0}, n=20, reps=500, seed=0)
+    >>> [ax.get_xlabel() for ax in study.plot()]
+    ['loc', 'scale']
+    """
+    layout, estimates = study._recipe.spec.layout, study.entries
+    page, places, note = canvas.entry_panels(ax, layout, labels, (study._se != 0).any(0))
+    for panel, i in zip(page.axes, places, strict=True):
+        edges = _histograms(panel, layout.labels[i], {k: v[:, i] for k, v in estimates.items()})
+        _mark(panel, study._truth[i], "Truth")
+        histograms.normal_curve(panel, *_normal_limit(study, i), _near(edges, layout.bounds, i))
+    return page.finish(without_estimate(study.status), note=note)
+
+
+def bootstrap(
+    boot: "Bootstrap",
+    labels: Labels = None,
+    *,
+    level: float = 0.95,
+    method: str = "percentile",
+    ax: Any = None,
+) -> Any:
+    """Plot each entry's refits and interval, against the normal that the fit's own error implies.
+
+    Args:
+        labels, ax: As in the plot of a sampling distribution.
+        level, method: As in `confint`.
+
+    >>> fit.bootstrap(reps=200, seed=0, kind="parametric").plot("loc").get_xlabel()
+    'loc'
+    """
+    solution, limits, refits = boot._solution, boot._limits(level, method), boot.entries
+    layout, theta = solution.problem.spec.layout, solution.estimate.theta
+    page, places, note = canvas.entry_panels(ax, layout, labels, solution.se != 0)
+    for panel, i in zip(page.axes, places, strict=True):
+        edges = _histograms(panel, layout.labels[i], {"Refits": refits[:, i]})
+        _mark(panel, theta[i], "Estimate")
+        near = _near(edges, layout.bounds, i)
+        histograms.normal_curve(panel, theta[i], solution.se[i], "Normal, fit's se", near)
+        style = {"color": "C1", "linewidth": 4, "solid_capstyle": "butt", "clip_on": False}
+        label = f"{canvas.percent(level)} interval"
+        panel.plot(np.clip(limits[i], *near), [0, 0], label=label, zorder=3, **style)
+    alerts = canvas.status_alert(solution.estimate.status), without_estimate(boot.status)
+    return page.finish(*alerts, note=note)
+
+
+def power(result: "Power", *, ax: Any = None) -> Any:
+    """Plot the test's statistics, with those that reject set apart, and return the axes.
+
+    For power against the effect or n, see `plot_power`.
+
+    >>> result = jm.power(model, {"loc": 0.5, "scale": 1.0}, {"loc": 0.0}, n=20, reps=500, seed=0)
+    >>> result.plot().get_xlabel()
+    'Likelihood ratio statistic'
+    """
+    page, values = Canvas(ax), np.where(np.isnan(result.pvalues), np.nan, result.statistics)
+    edges = histograms.bin_edges(values)
+    if edges[0] < result.critical < edges[-1]:  # so that no bin lies on both sides
+        edges = _through(edges, result.critical)
+    density, rejects = histograms.heights(values, edges), edges[:-1] >= result.critical
+    rate = numbers.plus_minus(result.rate, result.mcse)[0]
+    histograms.bars(page.ax, density * ~rejects, edges, color="0.5")
+    histograms.bars(page.ax, density * rejects, edges, alpha=0.7, label=f"Rejected: {rate}")
+    _mark(page.ax, result.critical, f"Critical value at {canvas.percent(result.alpha)}")
+    name = histograms.axis_name(f"{STATISTICS[result.test]} statistic", edges, values)
+    page.ax.set(xlabel=name, ylabel="Density")
+    return page.finish(without_pvalue(result))
+
+
+def without_pvalue(*results: "Power") -> str:
+    """A warning, if some replicates have no p-value."""
+    lost = np.isnan(np.concatenate([result.pvalues for result in results]))
+    return f"No p-value: {lost.sum():,} of {len(lost):,} replicates" * bool(lost.any())
+
+
+def without_estimate(status: np.ndarray) -> str:
+    """A warning, if some replicates have no estimate."""
+    lost = ~outcomes.has_estimate(status)
+    return f"No estimate: {lost.sum():,} of {len(lost):,} replicates" * bool(lost.any())
+
+
+def _histograms(ax: Axes, name: str, samples: dict[str, np.ndarray]) -> np.ndarray:
+    """The first sample filled and the others in outline, on the bins that are returned."""
+    edges = histograms.bin_edges(*samples.values())
+    for k, (estimator, values) in enumerate(samples.items()):
+        density, label = histograms.heights(values, edges), legend_entry(estimator)
+        if k == 0:
+            histograms.bars(ax, density, edges, label=label)
+        elif density.any():
+            ax.stairs(density, edges, color=f"C{k}", linewidth=1.4, label=label, zorder=2)
+    ax.set(xlabel=histograms.axis_name(literal(name), edges, *samples.values()), ylabel="Density")
+    return edges
+
+
+def _mark(ax: Axes, value: float, label: str) -> None:
+    if np.isfinite(value):
+        ax.axvline(value, color=canvas.ink(), linewidth=0.9, linestyle=":", label=label)
+
+
+def _normal_limit(study: "SamplingDistribution", i: int) -> tuple[float, float, str]:
+    truth, bound, se = study._truth[i], study.cramer_rao[i, i], study._se[:, i]
+    if np.isfinite(bound):
+        return truth, np.sqrt(bound), "Normal limit"
+    if np.isnan(se).mean() > 0.25:
+        return np.nan, np.nan, ""
+    centre = truth if np.isfinite(truth) else np.median(study._theta[~np.isnan(se), i])
+    return centre, np.nanmedian(se), "Normal, median se"
+
+
+def _near(edges: np.ndarray, bounds: Any, i: int) -> np.ndarray:
+    """How far a curve may stretch the axis: a little past the histogram, within the domain."""
+    reach = edges[[0, -1]] + np.ptp(edges) * np.array([-0.3, 0.3])
+    return np.clip(reach, bounds[0][i], bounds[1][i])
+
+
+def _through(edges: np.ndarray, point: float) -> np.ndarray:
+    """Bins of about the same width and with the same start, of which one ends at ``point``."""
+    before = max(round((point - edges[0]) / (edges[1] - edges[0])), 1)
+    width = max((point - edges[0]) / before, np.ptp(edges) / 200)
+    return point + width * np.arange(-before, np.ceil((edges[-1] - point) / width) + 1)

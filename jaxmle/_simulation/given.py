@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxmle._estimation.problem import Groups
 from jaxmle._likelihood.specification import Specification, require_float64
-from jaxmle._numerics.arrays import is_traced
+from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._simulation.chunk import (
     CLUSTERS,
     EXTRAS,
@@ -47,33 +46,39 @@ def read_stacked(
     schema = spec.schema
     sources = schema.sources(data, _names(spec, data))
     marked = _batched_arguments(spec, list(sources), batched, options)
-    columns = {name: schema.convert(name, source) for name, source in sources.items()}
-    response = columns[schema.response]
-    if response.ndim < 2 or not len(response):
+    response = schema.convert(schema.response, sources.pop(schema.response))
+    if response.ndim < 2 or not response.size:
         raise InputError(
             f"fit_many needs by=, or a response of shape (data sets, rows), but "
             f"{schema.source(schema.response)!r} has shape {response.shape}."
         )
     count, rows = response.shape[:2]
-    columns[schema.response] = response[..., 0] if response.shape[2:] == (1,) else response
-    for name in marked:
-        if columns[name].shape[:2] != (count, rows):
-            raise InputError(
-                f"{schema.source(name)!r} is batched, so it must begin with {(count, rows)}, "
-                f"but has shape {columns[name].shape}."
-            )
-    for name in columns.keys() - marked:
-        if columns[name].shape[:1] != (rows,):
-            raise InputError(
-                f"Each data set has {rows} rows, but {schema.source(name)!r} has shape "
-                f"{columns[name].shape}. If it differs between data sets, name it in batched=."
-            )
-    schema.check_lengths({name: v[0] if name in marked else v for name, v in columns.items()})
+    columns = {schema.response: response[..., 0] if response.shape[2:] == (1,) else response}
+    for name, source in sources.items():
+        leading = (count, rows) if name in marked else (rows,)
+        columns[name] = _column(spec, name, source, leading)
     shared, own = _stacked_extras(data, count, rows, options)
     for name, column in columns.items():
         (own if name in marked else shared)[name] = column
     _refuse_missing(spec, shared, own)
     return Stacked(shared, own, rows)
+
+
+def _column(spec: Specification, name: str, source: Any, leading: tuple[int, ...]) -> Array:
+    """One argument's values, whose shape must begin with ``leading``."""
+    if isinstance(source, dict) and len(leading) > 1:
+        # Of the columns that make up one vector, some may be shared.
+        for part, values in source.items():
+            if (values := tables.to_floats(values, part)).shape == leading[1:]:
+                source[part] = namespace(values).broadcast_to(values, leading)
+    column = spec.schema.convert(name, source)
+    if column.shape[: len(leading)] != leading:
+        advice = "is batched" if len(leading) > 1 else "is not named in batched="
+        raise InputError(
+            f"{spec.schema.source(name)!r} {advice}, so its shape must begin with {leading}, but "
+            f"it is {column.shape}."
+        )
+    return column
 
 
 def _names(spec: Specification, data: Any) -> tuple[str, ...]:
@@ -94,7 +99,7 @@ def _batched_arguments(
     for name in chosen:
         if name not in valid:
             raise InputError(f"batched names {unknown_name(name, names)}")
-    return {spec.schema.response} | {valid[name] for name in chosen} - {None}  # type: ignore[return-value]
+    return {spec.schema.response, *filter(None, map(valid.get, chosen))}
 
 
 def _stacked_extras(
@@ -109,7 +114,7 @@ def _stacked_extras(
             shared |= read_extras(None, rows, {role: given})
         elif name == CLUSTERS:
             each = [read_extras(None, rows, {role: labels})[name] for labels in given]
-            own[name] = jax.numpy.stack(each) if is_traced(each) else np.stack(each)
+            own[name] = namespace(each).stack(each)
         else:
             own[name] = check_weights(tables.to_floats(given, role).ravel(), role).reshape(
                 count, -1

@@ -185,7 +185,8 @@ def _maximise_together(recipe: Recipe, problem: Problem, lanes: Lanes, chunk: Ch
     # One program serves every covariance and correction.
     brief = Recipe(recipe.spec, Options(method), plan._replace(max_steps=steps))
     estimate = over_fits(_first_look, brief, lanes, chunk)
-    if estimate.status.any():
+    # Newton's method might succeed within a limit on steps where the chosen method would stall.
+    if estimate.status.any() and (method == "newton" or plan.max_steps >= MAX_STEPS):
         newton, doubtful = Recipe(recipe.spec, Options(), plan), estimate.status > 0
         spoiled = _look_again(likelihood, newton, lanes, chunk, estimate, doubtful)
         if likelihood.thorough is not likelihood:

@@ -99,6 +99,7 @@ class _Recounted(NamedTuple):
         counts = self.table[FREQUENCIES]
         total = max(round(counts.sum()), 1)
         # NumPy's multinomial costs the same for any total, and needs no compiling.
-        generators = (np.random.default_rng([*self.seed, number]) for number in lanes.numbers)
+        numbers, places = np.unique(lanes.numbers, return_inverse=True)
+        generators = (np.random.default_rng([*self.seed, number]) for number in numbers)
         drawn = [rng.multinomial(total, counts / counts.sum()) for rng in generators]
-        return Chunk(self.table, {FREQUENCIES: np.array(drawn, float)})
+        return Chunk(self.table, {FREQUENCIES: np.array(drawn, float)[places]})

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.optimize import linprog
 
 import jaxmle as jm
+from benchmarks.validation.statuses import is_separated
 from tests.cases.build import flat
 from tests.cases.common import GAMMA, LINE, LOGIT
 
@@ -24,11 +24,6 @@ def small_logistic(rng):
 
 def fit_logit(data, **options):
     return LOGIT.fit(data, on_failure="ignore", **options)
-
-
-def is_separated(X, y):
-    signed = X * (2.0 * y - 1)[:, None]
-    return -linprog(-signed.sum(0), -signed, np.zeros(len(y)), bounds=(-1, 1)).fun > 1e-7
 
 
 def assert_same(one, other):

@@ -71,7 +71,7 @@ class _Inquiry:
         if self._budget() and self._status() != Status.DIVERGED:
             anywhere = Spot(self.terrain, self.spot.summit, self.terrain.plan.free)
             if not self.settled or self.known.findings.any():
-                self._record_unbounded(lost_on_the_way_up(anywhere, not self.settled))
+                self._record_unbounded(lost_on_the_way_up(anywhere, stalled=not self.settled))
         if not self._is_decided():
             self._give_up()
 

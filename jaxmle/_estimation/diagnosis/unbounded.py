@@ -21,10 +21,12 @@ def unbounded(spot: Spot) -> np.ndarray:
     runaway = _runaway(spot)
     if runaway.any() and (collapsed.any() or spot.noise > 0.1 + 1e-11 * abs(spot.value)):
         return runaway
-    return collapsed & (spot.bend > 1e100)
+    if (spot.bend > 1e100).any() or not runaway.any():
+        return spot.bend > 1e100
+    return lost_on_the_way_up(spot, stalled=spot.noise > 1e-4 and not spot.stationary)
 
 
-def lost_on_the_way_up(spot: Spot, stalled: bool) -> np.ndarray:
+def lost_on_the_way_up(spot: Spot, *, stalled: bool) -> np.ndarray:
     """Logarithms whose profile rose steadily, until rounding stalled or froze the search."""
     suspects = _runaway(spot) & spot.terrain.logarithmic
     for i in np.flatnonzero(suspects):

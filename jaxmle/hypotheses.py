@@ -183,7 +183,7 @@ def _solution(fit: Fit) -> Any:
 
 
 def _simulate(outcome: Outcome, reps: Any, seed: Any) -> SimulatedLaw:
-    if outcome.evidence.chisq == np.inf:
+    if outcome.drawn_from is None or outcome.evidence.chisq == np.inf:
         raise InputError("The data cannot occur under the null, so there is nothing to simulate.")
     with progress.running("lr_test", None) as runner:
         fits = outcome.full, outcome.drawn_from

@@ -47,6 +47,6 @@ def _of_leaf(leaf: Leaf, value: np.ndarray, held: np.ndarray, tested: np.ndarray
 
 def _ties(value: np.ndarray, held: np.ndarray, tested: np.ndarray) -> Iterator[Slope]:
     """Two held entries that are equal close every gap between them."""
-    for below, above in pairwise(np.flatnonzero(held)):
+    for below, above in pairwise(np.flatnonzero(held).tolist()):
         if value[below] == value[above] and tested[[below, above]].any():
             yield from [{below: -1.0 * tested[below], above: 1.0 * tested[above]}] * (above - below)

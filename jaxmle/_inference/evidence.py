@@ -21,7 +21,7 @@ def is_regular(estimate: Estimate) -> Array:
 def has_supremum(estimate: Estimate) -> Array:
     """Whether a fit's log-likelihood is the highest near it, though it may be only a limit."""
     unsure = (Finding.UNBOUNDED, Finding.UNSETTLED, Finding.NO_DERIVATIVE)
-    doubted = sum(estimate.findings == int(finding) for finding in unsure).any(-1)
+    doubted = (estimate.findings[..., None] == np.array(unsure)).any((-2, -1))
     return (estimate.status < int(Status.STALLED)) & ~doubted
 
 

@@ -55,7 +55,7 @@ class Hypothesis(NamedTuple):
     def inside(self, theta: np.ndarray) -> Restriction:
         """The restriction, moved a hair off its edges, where derivatives need not exist."""
         imposed = self.imposed
-        if not len(self.inward):
+        if not (isinstance(imposed, Values) and len(self.inward)):
             return imposed
         null, start = imposed.impose(theta)[0], imposed.spec.layout.start
         room = abs(self.inward @ (theta - null))
@@ -91,6 +91,7 @@ def read_hypothesis(
     side = SIDES[choose(alternative, tuple(SIDES), "alternative")]
     plan, theta, layout = jax.device_get(plan), np.asarray(theta), spec.layout
     stated: Restriction
+    imposed: Restriction
     if isinstance(null, Mapping):
         stated, imposed = _read_values(spec, plan, *layout.assign(null, "null"))
         pairs = zip(stated.entries, stated.target, strict=True)

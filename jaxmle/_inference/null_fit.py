@@ -35,7 +35,8 @@ def fit_null(solution: Solution, hypothesis: Hypothesis, *starts: np.ndarray) ->
     estimate = solution.estimate
     restriction = hypothesis.inside(estimate.theta)
     if len(hypothesis.inward) and hypothesis.holds_at(estimate.theta):
-        return Pair(solution, restriction.plan(estimate.theta), _as_null(estimate, restriction))
+        plan = restriction.plan(estimate.theta)
+        return Pair(solution, plan, _as_null(estimate, plan))
     plan, null = refit.restricted(solution, restriction, *starts)
     if np.isnan(null.loglik + null.theta.sum()):
         raise InputError(
@@ -52,7 +53,9 @@ def fit_null(solution: Solution, hypothesis: Hypothesis, *starts: np.ndarray) ->
 def on_the_edge(pair: Pair, hypothesis: Hypothesis) -> Estimate:
     """The null fit moved onto its edges from a hair inside; -inf if the data cannot occur there."""
     null, problem, exact = pair.null, pair.full.problem, hypothesis.imposed
-    if not len(hypothesis.inward) or null.loglik == -np.inf or hypothesis.holds_at(null.theta):
+    if not (isinstance(exact, Values) and len(hypothesis.inward)):
+        return null
+    if null.loglik == -np.inf or hypothesis.holds_at(null.theta):
         return null
     hair = null.theta[exact.entries] - exact.target
     further = exact._replace(target=exact.target + _HAIRS * hair)
@@ -83,9 +86,9 @@ def _with_vanishing(null: Estimate, here: Summit, off: Summit, free: np.ndarray)
     return null._replace(status=np.int64(Status.UNIDENTIFIED), findings=findings)
 
 
-def _as_null(estimate: Estimate, restriction: Values) -> Estimate:
+def _as_null(estimate: Estimate, plan: Plan) -> Estimate:
     """A fit that ended on the null's own edge is the null fit too, and is regular as such."""
-    findings = np.where(restriction.impose(estimate.theta)[1], 0, estimate.findings)
+    findings = np.where(plan.chart.held, 0, estimate.findings)
     regular = estimate.status == Status.BOUNDARY and not findings.any()
     status = np.int64(Status.CONVERGED) if regular else estimate.status
     return estimate._replace(findings=findings, status=status)

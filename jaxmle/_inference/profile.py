@@ -59,7 +59,8 @@ def from_the_top(
     solution: Solution, work: Callable[["Profiler"], Result]
 ) -> tuple[Result, Solution, list[str]]:
     """Do ``work``, and start it again from any better maximum that it meets."""
-    best, news = solution, []
+    best = solution
+    news: list[str] = []
     for _ in range(20):
         try:
             return work(Profiler(best, watchful=True)), best, news
@@ -87,7 +88,7 @@ class Profiler(NamedTuple):
         if np.isnan(limits).any():
             twins = self.solution.problem.spec.layout.twins
             limits = limits.copy()
-            for i in np.flatnonzero(np.isnan(limits).any(1)):
+            for i in np.flatnonzero(np.isnan(limits).any(1)).tolist():
                 limits[i] = limits[twins[i]] if twins[i] < i else self._by_rays(i, z).limits
         return limits
 
@@ -193,14 +194,14 @@ class Profiler(NamedTuple):
         read = entries_read(function, problem.spec.layout, plan, estimate.theta)[row]
         if read.sum() != 1:
             return None
-        (entry,), root = np.flatnonzero(read), np.nan_to_num(estimate.root)
+        entry, root = int(read.argmax()), np.nan_to_num(estimate.root)
         for move in np.concatenate([root.T, -root.T]) * 2 * z:
             slope = function.expand(estimate.theta + move)[1][row]
             if (abs(slope[~read & ~plan.chart.held]) > 0).any():
                 return None
         limits, verdicts = self.interval(entry, z)
         finite = np.where(np.isinf(limits), estimate.theta[entry], limits)
-        grid = [limits[0], *np.linspace(*finite, 17), limits[1]]
+        grid = [limits[0], *np.linspace(finite[0], finite[1], 17), limits[1]]
         values = np.array(
             [function.expand(np.where(read, x, estimate.theta))[0][row] for x in grid]
         )

@@ -4,7 +4,6 @@ Each step solves for the limit of the quadratic model at the last point, so two 
 derivatives are usual for a limit. Whatever does not settle is NaN, and is left to a `Ray`.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,7 +34,7 @@ CALLS_BEFORE_COMPILING = 8
 """A single analysis compiles nothing here. In a loop over small fits, where calling the solver
 costs more than its arithmetic, all the steps become one program."""
 _MOST_WORK_TO_COMPILE = 2**17
-_calls: WeakKeyDictionary[Likelihood, Counter[int]] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[Likelihood, dict[int, float]] = WeakKeyDictionary()
 
 
 class _Lanes(NamedTuple):
@@ -73,8 +72,8 @@ def _is_in_a_loop(likelihood: Likelihood, rows: int, entries: np.ndarray | None)
     size = likelihood.layout.size
     if size > 16 or rows * size > _MOST_WORK_TO_COMPILE or (entries is not None and rows > 256):
         return False
-    calls = _calls.get(likelihood) or _calls.setdefault(likelihood, Counter())
-    calls[rows] += 1 if entries is None else len(entries) / size
+    calls = _calls.setdefault(likelihood, {})
+    calls[rows] = calls.get(rows, 0) + (1 if entries is None else len(entries) / size)
     return calls[rows] > CALLS_BEFORE_COMPILING
 
 

@@ -66,7 +66,7 @@ def score_variance(
 
     def meat(kind: str) -> Array:
         options = replace(problem.options, covariance=kind)
-        matrix = covariance.meat(problem._replace(options=options), null._replace(root=axes))
+        matrix: Array = covariance.meat(problem._replace(options=options), null._replace(root=axes))
         return matrix[-df:, -df:]
 
     def information(kind: str) -> Array:

@@ -18,13 +18,12 @@ from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Independent, Likelihood, Sample
 from jaxmle._numerics import blocks, rows
 from jaxmle._numerics.arrays import Array
-from jaxmle._numerics.trust_region import Local, Stop, ascend
+from jaxmle._numerics.trust_region import CONVERGED_GAIN, Local, Stop, ascend
 
 _SUBSAMPLE = 16384
 _SUBSAMPLE_STEPS = 200
 _MANY_PARAMETERS = 16  # with more, a pass without the Hessian saves enough to compile it
 _CHEAP_STEPS = 30
-_NEGLIGIBLE_GAIN = 1e-15
 
 
 def is_large(likelihood: Likelihood, sample: Sample) -> bool:
@@ -119,8 +118,9 @@ def _declared(likelihood: Likelihood, chart: Chart, u: Array, axes: Array) -> tu
 
 def _subsample(sample: Sample, parameters: int) -> Sample | None:
     """One row from each of many equal stretches of the weight, so that their order is no harm."""
-    size = _SUBSAMPLE * math.ceil(128 * parameters / _SUBSAMPLE)
-    if np.count_nonzero(sample.weights) < 4 * size:
+    wanted = min(max(_SUBSAMPLE, 256 * parameters), np.count_nonzero(sample.weights) / 4)
+    size = 2 ** math.floor(math.log2(wanted))
+    if size < max(_SUBSAMPLE / 4, 30 * parameters):
         return None
     reach = np.cumsum(sample.weights)
     stretch = reach[-1] / size
@@ -152,21 +152,25 @@ def _cheap_steps(
     whole: _Passes, u: np.ndarray, here: Local, whitener: np.ndarray, free: np.ndarray
 ) -> tuple[np.ndarray, int]:
     """BFGS from an approximate curvature, for as long as it converges quickly."""
-    inverse = np.eye(len(u))
+    inverse, last_gain = np.eye(len(u)), 0.0
     slope = np.where(free, here.gradient, 0) @ whitener
     for steps in range(_CHEAP_STEPS):
         move = inverse @ slope
-        if not move @ slope > _NEGLIGIBLE_GAIN:
-            return u, steps
-        point = u + whitener @ move
+        point, gain = u + whitener @ move, move @ slope / 2
+        if gain**2 < CONVERGED_GAIN * last_gain / 3:  # at this rate, the next point is the top
+            return point, steps + 1
         there = whole.slope(point)
         left = np.where(free, there.gradient, 0) @ whitener
         no_lower = there.value >= here.value - 1e-12 * abs(here.value)
-        if not (no_lower and left @ inverse @ left < move @ slope / 2):
+        if not (no_lower and left @ inverse @ left < gain):
             return u, steps
-        change = slope - left
-        correction = np.outer(move, move * (1 + change @ inverse @ change / (move @ change)) / 2)
-        correction -= np.outer(move, inverse @ change)
-        inverse += (correction + correction.T) / (move @ change)
-        u, here, slope = point, there, left
+        inverse = _bfgs(inverse, move, slope - left)
+        u, here, slope, last_gain = point, there, left, gain
     return u, _CHEAP_STEPS
+
+
+def _bfgs(inverse: np.ndarray, move: np.ndarray, fall: np.ndarray) -> np.ndarray:
+    """The inverse curvature, once the gradient has been seen to ``fall`` over ``move``."""
+    bend, foretold = move @ fall, inverse @ fall
+    half = np.outer(move, move * (1 + fall @ foretold / bend) / 2 - foretold)
+    return inverse + (half + half.T) / bend

@@ -30,8 +30,9 @@ class Density:
         self.layout = layout
         self.response = logpdf.leading[0]
         self.dependent = dependent
-        self._repaired = repair(self.as_written, thorough=thorough)
-        self._is_thorough = thorough
+        self.quick = repair(self.as_written)
+        self._repaired = repair(self.as_written, thorough=True) if thorough else self.quick
+        self.is_thorough = thorough
         self._casts: dict[Any, Casts] = {}
 
     def __call__(self, theta: Array, row: Columns) -> Array:
@@ -40,7 +41,7 @@ class Density:
     @cached_property
     def thorough(self) -> "Density":
         """A slower twin whose derivatives also survive bad untaken branches and 0 · log 0."""
-        if self._is_thorough:
+        if self.is_thorough:
             return self
         return Density(self.logpdf, self.layout, dependent=self.dependent, thorough=True)
 

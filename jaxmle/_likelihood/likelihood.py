@@ -139,13 +139,12 @@ class Independent(Likelihood):
         """They are."""
 
     def taken_apart(self, sample: Sample) -> RowSum | None:
-        if self.thorough is self:
-            return None
         row = self.example_row(sample.columns)
         key = tuple(sorted(row.items()))
         if key not in self._taken_apart:
             theta = jax.ShapeDtypeStruct((self.layout.size,), float)
-            self._taken_apart[key] = take_apart(self.density, theta, row)
+            thorough = self.density.is_thorough
+            self._taken_apart[key] = take_apart(self.density.quick, theta, row, thorough=thorough)
         return self._taken_apart[key]
 
 

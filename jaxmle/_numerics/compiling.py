@@ -53,9 +53,9 @@ class Program:
 
         is_tight = getattr(fn, "func", fn) in _TIGHT_LOOPS and jax.default_backend() == "cpu"
         self._nested = jax.jit(fn)
-        self._packed = jax.jit(
-            partial(_with_low_latency, packed) if is_tight else packed, compiler_options=_OPTIONS
-        )
+        self._packed = self._plain = jax.jit(packed, compiler_options=_OPTIONS)
+        if is_tight:
+            self._packed = jax.jit(partial(_with_low_latency, packed), compiler_options=_OPTIONS)
         self.on_device = jax.jit(fn, compiler_options=_OPTIONS)
         """The same, with its results left where they are. Not for use under a transform."""
 
@@ -66,7 +66,11 @@ class Program:
 
     def start(self, *args: Any) -> Callable[[], Any]:
         """Set the program running on concrete values, and return what waits for its result."""
-        vector, large, unpacker = self._packed(*args)
+        try:
+            vector, large, unpacker = self._packed(*args)
+        except jax.errors.JaxRuntimeError:  # a hint that XLA cannot follow must do no harm
+            self._packed = self._plain
+            vector, large, unpacker = self._plain(*args)
         return lambda: unpacker.unpack(np.asarray(vector), large)
 
 

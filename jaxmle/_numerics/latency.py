@@ -15,15 +15,15 @@ from jax.extend import core
 
 _MARK = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _LARGEST_ARRAY = 2**14
-# XLA leaves larger sums and products to libraries, which a kernel cannot call.
-_LARGEST_OPERAND = dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min", "dot_general"), 2048)
+# XLA leaves matrix products and larger sums to libraries, which a kernel cannot call.
+_LARGEST_OPERAND = dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min"), 2048)
 _SELF_CONTAINED = frozenset(
     """add add_any sub neg mul div pow integer_pow square sqrt rsqrt exp expm1 log log1p logistic
     sin cos tanh erf erfc lgamma digamma max min abs sign floor ceil round rem clamp select_n eq ne
     lt le gt ge and or not xor is_finite convert_element_type stop_gradient copy iota
     broadcast_in_dim reshape squeeze transpose slice split stack unstack concatenate pad rev gather
     dynamic_slice dynamic_update_slice reduce reduce_sum reduce_max reduce_min reduce_and reduce_or
-    cumsum dot_general while scan cond jit closed_call custom_jvp_call platform_index""".split()  # noqa: SIM905
+    cumsum while scan cond jit closed_call custom_jvp_call platform_index""".split()  # noqa: SIM905
 )
 
 

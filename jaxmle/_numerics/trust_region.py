@@ -14,7 +14,7 @@ import jax
 from jaxmle._numerics.arrays import EPS, Array, irregular_signs, namespace, while_loop
 from jaxmle._numerics.linalg import restrict, whitener
 
-_CONVERGED_GAIN = 5e-15  # a Newton step this small is 1e-7 long, in units of the curvature
+CONVERGED_GAIN = 5e-15  # a Newton step this small is 1e-7 long, in units of the curvature
 _CRAWLING_GAIN = 1e-8  # below this, steps that do not shrink quadratically lead nowhere
 _SMALLEST_SHIFT = 1e-13
 _PROBE = 0.01
@@ -159,7 +159,7 @@ def _plan_next(state: _State, signs: Array, max_steps: Array) -> _State:
     """Choose the next step, or the probe, or to stop."""
     step = _best_step(state.local, state.scale, state.radius, signs)
     crawling = (step.gain < _CRAWLING_GAIN) & (step.gain > state.step.gain / 100)
-    at_top = (step.shift <= 2 * _SMALLEST_SHIFT) & ((step.gain < _CONVERGED_GAIN) | crawling)
+    at_top = (step.shift <= 2 * _SMALLEST_SHIFT) & ((step.gain < CONVERGED_GAIN) | crawling)
     hemmed_in = (step.shift > 0) & ~(step.gain > EPS * abs(state.local.value))
     stuck = hemmed_in | (state.point + step.move == state.point).all()
     probing = (at_top | stuck) & (step.shift == 0) & (step.gain < _CRAWLING_GAIN)

@@ -18,7 +18,7 @@ from jaxmle._likelihood.law import WrongMass
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array
-from jaxmle._numerics.rowwise.sums import _add_up as add_up
+from jaxmle._numerics.rowwise.sums import add_up
 from jaxmle._simulation import draws
 from jaxmle._simulation.chunk import dataset_of
 from jaxmle._simulation.draws import Design, Drawn
@@ -89,12 +89,14 @@ def check(
     sums = runner.total(lambda lanes: _sum_chunk(source, theta, centre, lanes), numbers, width)
     pieces = 1 if spec.density.dependent else source.rows
     with np.errstate(all="ignore"):
-        *moments, entries, pvalue = _judge(spec, sums, information, pieces)
+        score, cov, observed, entries, pvalue = _judge(spec, sums, information, pieces)
     broken = len(numbers) - int(sums.count)
     pvalue = 0.0 if broken else pvalue
     first, second = (entries.row[entries.identity == kind] for kind in (0, 1))
     unseen = [spec.layout.labels[i] for i in np.setdiff1d(first, second) if not broken]
-    return Findings(source.rows, *moments, information, entries, pvalue, broken, wrong_mass, unseen)
+    return Findings(
+        source.rows, score, cov, observed, information, entries, pvalue, broken, wrong_mass, unseen
+    )
 
 
 def _sum_chunk(source: Drawn, theta: Array, centre: np.ndarray, lanes: Lanes) -> _Sums:

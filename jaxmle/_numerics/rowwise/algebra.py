@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxmle._numerics.sound.graph import Node, call, leaf
+from jaxmle._numerics.sound.zeros import product
 
 _MOST_NODES = 3000  # more take longer to compile than they can save
 
@@ -16,9 +17,14 @@ class UnsuitableError(Exception):
 
 
 class Algebra:
-    """Makes scalar nodes. A sum with None is the other term."""
+    """Makes scalar nodes. A sum with None is the other term.
 
-    def __init__(self) -> None:
+    If ``absorbing``, zero times anything is zero.
+    """
+
+    def __init__(self, *, absorbing: bool):
+        self.absorbing = absorbing
+        self._multiply = product if absorbing else lax.mul
         self._made: dict[Any, Node] = {}
 
     def apply(
@@ -45,7 +51,7 @@ class Algebra:
             return self.number(a.number * b.number)
         if 1 in (a.number, b.number):
             return b if a.number == 1 else a
-        return self.apply("mul", lax.mul, *_in_order(a, b))
+        return self.apply("mul", self._multiply, *_in_order(a, b))
 
     def scaled(self, factor: float, a: Node) -> Node:
         return self.times(self.number(factor), a)

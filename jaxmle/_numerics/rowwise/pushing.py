@@ -13,6 +13,7 @@ from typing import NamedTuple
 from jax import lax
 
 from jaxmle._numerics.rowwise.algebra import Algebra
+from jaxmle._numerics.sound import zeros
 from jaxmle._numerics.sound.graph import Node, ordered
 from jaxmle._numerics.sound.kernel import slope
 
@@ -123,6 +124,7 @@ def _by_jax(node: Node, positions: list[int], algebra: Algebra) -> _Table:
     def derivative(of: Node, i: int) -> Node:
         return algebra.apply("slope", partial(slope, of.run, i), *node.inputs)
 
-    first = {i: derivative(node, i) for i in positions}
+    function = (algebra.absorbing and zeros.absorbing(node)) or node
+    first = {i: derivative(function, i) for i in positions}
     pairs = () if node.op in _STRAIGHT else combinations_with_replacement(positions, 2)
     return first, {(i, j): derivative(first[i], j) for i, j in pairs}

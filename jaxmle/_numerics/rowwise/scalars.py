@@ -122,6 +122,8 @@ class Scalars:
         inputs = [self.entry(each, _spread(each, node).flat[place]) for each in node.inputs]
         if node.op in ("convert_element_type", "copy") and inputs[0].aval.dtype == node.aval.dtype:
             return inputs[0]
+        if node.op == "mul" and node.is_double:
+            return self._algebra.times(*inputs)
         if node.op in _VECTORISED and node.is_double and node in self._by_row:
             return self._algebra.apply(node.op, _VECTORISED[node.op], *inputs)
         is_call = node.equation is None and node.aval.shape
@@ -176,6 +178,11 @@ class Scalars:
 
 
 _SCALAR = jax.ShapeDtypeStruct((), float)
+
+
+def is_rearranged(node: Node) -> bool:
+    """Whether the node holds nothing but entries of the function's arguments and constants."""
+    return all(each.op == "leaf" or each.op in _MOVES for each in ordered([node]))
 
 
 def _is_nan(fill: Any) -> bool:

@@ -16,7 +16,7 @@ from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.compiling import uses_old_cpu_compiler
 from jaxmle._numerics.rowwise.algebra import Algebra, UnsuitableError
 from jaxmle._numerics.rowwise.pushing import differentiate
-from jaxmle._numerics.rowwise.scalars import Inlet, Scalars, Source
+from jaxmle._numerics.rowwise.scalars import Inlet, Scalars, Source, is_rearranged
 from jaxmle._numerics.sound.graph import Level, Node, evaluate, ordered, trace_shapes
 
 _MOST_INLETS = 16
@@ -29,12 +29,17 @@ _CHEAP = frozenset(
 Table = list[Array]
 
 
-def take_apart(fn: Callable[[Array, Any], Array], theta: Any, row: Any) -> "RowSum | None":
-    """``fn`` ready for summing, unless it does not come apart. Only shapes are read."""
+def take_apart(
+    fn: Callable[[Array, Any], Array], theta: Any, row: Any, *, thorough: bool
+) -> "RowSum | None":
+    """``fn`` ready for summing, unless it does not come apart. Only shapes are read.
+
+    With ``thorough``, zero times infinity or NaN is zero, in products and in the chain rule.
+    """
     (output,), inputs = trace_shapes(fn, (theta, row))
     for short in _SHORT:
         with suppress(UnsuitableError, RecursionError):
-            return RowSum(output, inputs, short)
+            return RowSum(output, inputs, short, thorough)
     return None
 
 
@@ -53,6 +58,8 @@ class _Rows(NamedTuple):
 
     def cross(self, weights: Array, other: "_Rows") -> Array:
         """Designᵀ diag(``weights``) Design, with the other's design on the right."""
+        if self.design.ndim == other.design.ndim == 2:
+            return (self.design.T * weights) @ other.design
         if other.design.ndim == 2:
             return self.gather(weights[:, None] * other.design)
         if self.design.ndim == 2:
@@ -64,16 +71,18 @@ class _Rows(NamedTuple):
 class RowSum:
     """The weighted sum of a function over rows, with derivatives in ``sources(theta)``."""
 
-    def __init__(self, output: Node, inputs: Sequence[Node], short: int):
+    def __init__(self, output: Node, inputs: Sequence[Node], short: int, thorough: bool):
         self._theta, *self._columns = inputs
-        algebra = Algebra()
+        algebra = Algebra(absorbing=thorough)
         scalars = Scalars(output, algebra, short)
         self._value = scalars.entry(output, 0)
         if len(scalars.inlets) > _MOST_INLETS:
             raise UnsuitableError
         self._first, self._second = differentiate(self._value, scalars.inlets, algebra)
         inlets = {node: inlet for node, inlet in scalars.inlets.items() if node in self._first}
-        if not inlets:
+        # What happens before an inlet is differentiated by JAX, in which zeros absorb nothing.
+        arrays = {inlet.source.array for inlet in inlets.values()}
+        if not inlets or (thorough and not all(map(is_rearranged, arrays))):
             raise UnsuitableError
         self._designed = {node: inlet for node, inlet in inlets.items() if inlet.design}
         self._plain, self._plain_sources = _grouped(inlets)
@@ -136,7 +145,7 @@ class RowSum:
     def _plain_sums(self, weighted: Callable[..., Array], curved: bool) -> tuple[Array, Array]:
         edges = [self._edge(inlet, curved) for inlet in self._plain]
         parts = [*dict.fromkeys([self._value, *(node for edge in edges for node in edge)])]
-        totals = _add_up([*map(weighted, parts)])
+        totals = add_up([*map(weighted, parts)])
         places = np.array([[*map(parts.index, edge)] for edge in edges], int)
         return totals[0], totals[places.reshape(len(edges), 1 + curved * len(edges))]
 
@@ -176,7 +185,7 @@ def _costly_data(outputs: list[Node]) -> list[Node]:
     return [node for node in dict.fromkeys(used) if node in costly and not node.aval.shape]
 
 
-def _add_up(parts: list[Array]) -> Array:
+def add_up(parts: list[Array]) -> Array:
     """The sum of each vector, in one loop where the compiler can vectorise that."""
     if jax.default_backend() == "cpu" and not uses_old_cpu_compiler():
         return jnp.stack(parts) @ jnp.ones(len(parts[0]))

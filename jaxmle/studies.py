@@ -112,14 +112,23 @@ def sampling_distribution(
     ((500,), True)
     """
     spec, numbers = spec_of(model), read_reps(reps)
-    level, target = read_probability(level, "level"), fit_model and spec_of(fit_model, "fit_model")
+    level, target = read_probability(level, "level"), _target(fit_model)
     study = read_study(spec, params, Design(n, data), seed, fit_options, target, truth)
     with running("sampling_distribution", devices) as runner:
-        results = run_study(study, numbers, estimators, runner)
+        theta, se, status, others = run_study(study, numbers, estimators, runner)
     is_own = target is None and study.source.shared.keys().isdisjoint(EXTRAS)
     rows = bound_rows(spec, Design(study.source.rows, data)) if is_own and truth is None else None
     return SamplingDistribution(
-        numbers, study.source.rows, level, study.recipe, study.truth, *results, rows
+        numbers,
+        study.source.rows,
+        level,
+        study.recipe,
+        study.truth,
+        theta,
+        se,
+        status,
+        others,
+        rows,
     )
 
 
@@ -154,7 +163,7 @@ def power(
     1.0
     """
     spec, numbers, alpha = spec_of(model), read_reps(reps), read_probability(alpha, "alpha")
-    test, target = choose(test, nulls.TESTS, "test"), fit_model and spec_of(fit_model, "fit_model")
+    test, target = choose(test, nulls.TESTS, "test"), _target(fit_model)
     require_room(6 * len(numbers), f"{len(numbers):,} replicates", IN_PARTS)
     study = read_study(spec, params, Design(n, data), seed, fit_options, target, truth)
     recipe, plan = study.recipe, study.recipe.plan
@@ -170,6 +179,10 @@ def power(
             test, hypothesis, theta, recipe, study.source, numbers, runner
         )
     return Power.of(test, hypothesis.text, alpha, study.source.rows, numbers, law, seen, status)
+
+
+def _target(fit_model: "Model | None") -> Specification | None:
+    return None if fit_model is None else spec_of(fit_model, "fit_model")
 
 
 def spec_of(model: Any, role: str = "model") -> Specification:

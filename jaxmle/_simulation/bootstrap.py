@@ -110,9 +110,10 @@ def _unit_scores(solution: Solution, kind: str) -> tuple[np.ndarray, np.ndarray]
     scores, counts = scores * data.sample.weights[:, None], data.counts
     if kind == "cases":
         return scores[counts > 0] / counts[counts > 0, None], counts[counts > 0]
-    totals = np.zeros((data.clusters.max() + 1, scores.shape[1]))
-    np.add.at(totals, data.clusters, scores[: data.rows])
-    present = np.bincount(data.clusters, counts[: data.rows]) > 0
+    codes = np.asarray(data.clusters)
+    totals = np.zeros((codes.max() + 1, scores.shape[1]))
+    np.add.at(totals, codes, scores[: data.rows])
+    present = np.bincount(codes, counts[: data.rows]) > 0
     return totals[present], np.ones(present.sum())
 
 

@@ -53,7 +53,7 @@ def dataset_of(spec: Specification, table: Columns) -> Dataset:
 
 def read_extras(data: Any, rows: int, options: Mapping[str, Any]) -> Columns:
     """The weights and clusters among a fit's ``options``, as further columns."""
-    extras = {}
+    extras: Columns = {}
     for name in EXTRAS:
         role = name.strip("()")
         if options.get(role) is None:
@@ -61,10 +61,10 @@ def read_extras(data: Any, rows: int, options: Mapping[str, Any]) -> Columns:
         given = by_name_or_value(data, options[role], role)
         if name == CLUSTERS:
             extras[name] = Dataset(Sample({}, np.ones(rows)), rows).clustered(given).clusters
-        else:
-            extras[name] = check_weights(given, role)
-        if len(extras[name]) != rows:
-            raise InputError(f"{role} has {len(extras[name])} rows, but the data have {rows}.")
+            continue
+        extras[name] = weights = check_weights(given, role)
+        if len(weights) != rows:
+            raise InputError(f"{role} has {len(weights)} rows, but the data have {rows}.")
     return extras
 
 

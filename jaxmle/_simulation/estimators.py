@@ -1,7 +1,8 @@
 """A user's own estimators, run on the samples of a study."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,8 @@ def read_estimators(estimators: Any) -> Mapping[str, Callable[..., Any]]:
     return estimators
 
 
-class Estimator(NamedTuple):
+@dataclass(frozen=True)
+class Estimator:
     """A user's function of a sample. Equal ones share a compiled program."""
 
     spec: Specification

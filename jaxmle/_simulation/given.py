@@ -106,7 +106,8 @@ def _stacked_extras(
     data: Any, count: int, rows: int, options: Mapping[str, Any]
 ) -> tuple[Columns, Columns]:
     """The weights and clusters that all data sets share, and those of shape (count, rows)."""
-    shared, own = {}, {}
+    shared: Columns = {}
+    own: Columns = {}
     for name in EXTRAS:
         role = name.strip("()")
         given = by_name_or_value(data, options[role], role)

@@ -8,11 +8,12 @@ import numpy as np
 
 from jaxmle._estimation.estimate import Estimate
 from jaxmle._estimation.maximise import conclude, search
-from jaxmle._estimation.plan import plan_from
+from jaxmle._estimation.plan import Plan, plan_from
 from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._inference import evidence
 from jaxmle._inference.hypothesis import Hypothesis
 from jaxmle._inference.null_law import Evidence
+from jaxmle._inference.restriction import Values
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._numerics.arrays import Array
 from jaxmle._simulation import resample
@@ -85,9 +86,7 @@ def simulated_tests(
         _climb_from_null(plain, lanes, chunk, free, held)
         seen = evidence.lr_evidence(hypothesis, free, held)
         sound = evidence.has_supremum(free) & evidence.has_supremum(held)
-        status = np.where(
-            evidence.is_regular(held) | ~evidence.is_regular(free), free.status, held.status
-        )
+        status = np.maximum(free.status, held.status)  # the graver of the two
         return seen._replace(chisq=np.where(sound, seen.chisq, np.nan)), status
 
     def score(lanes: Lanes, chunk: Chunk) -> tuple[Evidence, np.ndarray]:
@@ -102,7 +101,7 @@ def simulated_tests(
     return runner.collect(lambda lanes: apply(lanes, source.chunk(lanes)), numbers, width)
 
 
-def _plan_at(recipe: Recipe, theta: np.ndarray) -> Any:
+def _plan_at(recipe: Recipe, theta: np.ndarray) -> Plan:
     held, values = recipe.plan.chart[:2]
     return plan_from(recipe.spec.layout, np.where(held, values, theta), held, recipe.plan.max_steps)
 
@@ -130,8 +129,8 @@ class _Score:
     @classmethod
     def of(cls, hypothesis: Hypothesis) -> "_Score":
         stated = hypothesis.stated
-        which = stated.rows if hasattr(stated, "rows") else stated.entries
-        function = jax.tree.structure(getattr(stated, "function", None))
+        which = stated.entries if isinstance(stated, Values) else stated.rows
+        function = None if isinstance(stated, Values) else stated.function
         return cls(hypothesis, (function, which.tobytes(), hypothesis.inward.tobytes()))
 
     def __call__(self, _: Likelihood, problem: Problem, null: Estimate, leaving: Array) -> Evidence:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -163,7 +163,8 @@ def put(batch: Any, lanes: Any, values: Any) -> None:
         array[lanes] = value
 
 
-class _OnProblem(NamedTuple):
+@dataclass(frozen=True)
+class _OnProblem:
     """Turns a function of a problem into one of a lane. Equal ones share a compiled program."""
 
     fn: Callable[..., Any]

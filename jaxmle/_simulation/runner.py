@@ -81,7 +81,7 @@ class Runner:
         self._processes = jax.process_count() if len(local) < len(devices) else 1
         self._mesh = Mesh(np.array(local), ("lanes",)) if len(local) > 1 else None
         # A default device that the caller chose holds only in the caller's thread.
-        self._device = local[0] if local else jax.config.jax_default_device
+        self._device = local[0] if local else jax.config.values["jax_default_device"]
         self._watcher = watcher or (lambda done, total: None)
         platform = getattr(self._device, "platform", self._device) or jax.default_backend()
         self._on_cpu = platform == "cpu"

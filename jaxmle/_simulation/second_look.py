@@ -30,7 +30,7 @@ class Terrains(NamedTuple):
 
     layout: Layout
     plan: Plan
-    count: int
+    lanes: int
     run: Callable[..., Any]
 
     @property
@@ -38,9 +38,9 @@ class Terrains(NamedTuple):
         return self.layout.logarithmic(self.plan.chart.held)
 
     def climb(self, u: Array, free: Array, steps: Array) -> Summit:
-        shape = self.count, self.layout.size
+        shape = self.lanes, self.layout.size
         u, free = np.broadcast_to(u, shape), np.broadcast_to(free, shape)
-        return self.run(_climb, u, free, np.broadcast_to(steps, self.count).astype(np.int64))
+        return self.run(_climb, u, free, np.broadcast_to(steps, self.lanes).astype(np.int64))
 
     def at(self, u: np.ndarray) -> Summit:
         """The values there, from the solver that is compiled already."""
@@ -174,7 +174,7 @@ def _widths(terrains: Terrains, summit: Summit) -> np.ndarray:
 
 def _verdict(terrains: Terrains, summit: Summit, status: Status, findings: np.ndarray) -> Estimate:
     findings = np.maximum(findings, findings[:, terrains.layout.twins])
-    statuses, root = np.full(terrains.count, int(status)), np.full_like(summit.root, np.nan)
+    statuses, root = np.full(terrains.lanes, int(status)), np.full_like(summit.root, np.nan)
     drift = np.zeros_like(summit.u)
     return Estimate(
         summit.theta, summit.u, root, summit.value, statuses, summit.steps, findings, drift

@@ -241,6 +241,31 @@ guise(
     params={"loc": 1, "s": np.sqrt(2.5)},
 )
 
+guise(
+    "support_pole/bent_wall",
+    lambda y, scale, xi: -jnp.log(scale) - (1 + 1 / xi) * jnp.log1p(xi * y / scale),
+    {"scale": (POSITIVE, 1), "xi": 0.1},
+    {"y": RandomState(0).beta(2, 0.5, 40)},
+    "diverged",
+)
+guise(
+    "limit_at_infinity/bent_valley",
+    lambda y, shift, mu, sigma: (
+        stats.norm.logpdf(jnp.log(y - shift), mu, sigma) - jnp.log(y - shift)
+    ),
+    {"shift": 0, "mu": 0, "sigma": (POSITIVE, 1)},
+    {"y": 20 - RandomState(0).gamma(8, 0.5, 100)},
+    "diverged",
+)
+guise(
+    "collapsing_scale/singular_covariance",
+    stats.multivariate_normal.logpdf,
+    {"mean": np.zeros(2), "cov": ("covariance", np.eye(2))},
+    {"x": np.c_[NOISE, 3 - 2 * NOISE]},
+    "diverged",
+    "cov",
+)
+
 # Derivatives that JAX gets wrong
 
 y = WAITS * (GROUP > 0)

@@ -27,24 +27,15 @@ def unbounded(spot: Spot) -> np.ndarray:
 
 
 def lost_on_the_way_up(spot: Spot, *, stalled: bool) -> np.ndarray:
-    """Logarithms whose profile rose steadily, until rounding stalled or froze the search."""
+    """Logarithms along which the value rose steadily, until rounding stalled or froze it."""
     suspects = _runaway(spot) & spot.terrain.logarithmic
-    for i in np.flatnonzero(suspects):
-        back = np.sign(spot.terrain.plan.start[i] - spot.u[i]) * spot.axis(i)
-        frozen = any(spot.drop(length * back) in (0, np.inf) for length in (0.25, -0.25))
-        suspects[i] = (stalled or frozen) and _rose_steadily(spot, i)
-    return suspects
-
-
-def _rose_steadily(spot: Spot, i: int) -> bool:
-    start = spot.terrain.plan.start
-    distance = min(abs(spot.u[i] - start[i]), 20 if spot.bend[i] == 0 else np.inf)
-    pace, u, heights = (spot.u - start) / abs(spot.u[i] - start[i]), start, []
-    for stride in (distance - 14, 3, 3):
-        summit = spot.terrain.climb(u + stride * pace * spot.axis(i), spot.others(i), 300)
-        u, heights = summit.u, [*heights, summit.value]
-    first, second = np.diff(heights)
-    return first > 0.3 and 0.7 < second / first < 1.4 and spot.value > heights[-1]
+    back = np.sign(spot.terrain.plan.start - spot.u) * suspects
+    for move in (*np.diag(back)[suspects], back) if suspects.any() else ():
+        frozen = spot.drop(move / 1000) == 0
+        near, far = np.diff([spot.drop(length * move) for length in (5, 8, 11)])
+        if (stalled or frozen) and near > 0.3 and 0.8 < far / near < 1.25:
+            return move != 0
+    return suspects & False
 
 
 def _is_pole(spot: Spot, i: int) -> bool:

@@ -43,7 +43,19 @@ def recognise(node: Node) -> Node | None:
         return call(gamma.log_beta, found["a"], found["b"], op="betaln")
     if node.is_double and match(node, _NDTR, found):
         return call(_SWAPS["ndtr"], found["x"], op="ndtr")
-    return None
+    return _written_logistic(*node.inputs) if node.is_double and node.op == "div" else None
+
+
+def _written_logistic(top: Node, bottom: Node) -> Node | None:
+    """``1 / (1 + exp(x))`` or ``exp(x) / (1 + exp(x))``, in a form that cannot overflow."""
+    total = as_sum(bottom)
+    if total.constant != 1 or list(total.terms.values()) != [1]:
+        return None
+    (term,) = total.terms
+    if term.op != "exp" or not (top.number == 1 or top is term):
+        return None
+    x = term.inputs[0] if top is term else call(neg, *term.inputs, op="neg")
+    return call(lax.logistic, x, op="logistic")
 
 
 def swap(node: Node) -> Node | None:

@@ -1,6 +1,7 @@
 """Large fits take short cuts on the way, and end where a plain search does."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,3 +96,15 @@ def test_a_row_outside_the_subsample_still_counts():
     y[123_457] = -1
     with pytest.raises(jm.InputError, match="123457"):
         EXPONENTIAL.fit(y)
+
+
+def test_a_bad_untaken_branch_does_no_harm():
+    def hurdle(y, share, rate):
+        positive = jnp.log(share * rate) + jnp.log(y * rate) - rate * y
+        return jnp.where(y > 0, positive, jnp.log1p(-share))
+
+    y = rng.gamma(2, 3, ROWS) * Y
+    fit = jm.Model(hurdle, {"share": jm.unit(), "rate": jm.positive()}).fit(y)
+    rate = 2 / y[y > 0].mean()
+    assert fit.params == pytest.approx({"share": Y.mean(), "rate": rate}, rel=1e-8)
+    assert fit.se["rate"] == pytest.approx(rate / np.sqrt(2 * Y.sum()), rel=1e-6)

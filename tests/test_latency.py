@@ -9,6 +9,7 @@ from jax.scipy.stats import gamma
 import jaxmle as jm
 from jaxmle._estimation.climb import climb
 from jaxmle._estimation.problem import read_plan
+from jaxmle._numerics.compiling import uses_old_cpu_compiler
 from jaxmle._numerics.latency import in_one_kernel, on_calling_thread
 
 
@@ -16,6 +17,7 @@ def is_merged(fn, *args):
     return "xla_cpu_small_call" in jax.jit(lambda: in_one_kernel(fn, *args)).lower().as_text()
 
 
+@pytest.mark.skipif(not uses_old_cpu_compiler(), reason="only the old compiler gains by it")
 def test_a_small_search_is_one_kernel():
     model = jm.Model(gamma.logpdf, {"a": jm.positive(), "scale": jm.positive()})
     likelihood = model._spec.likelihood
@@ -24,7 +26,8 @@ def test_a_small_search_is_one_kernel():
 
 
 @pytest.mark.parametrize(
-    ("fn", "shape"), [(jnp.linalg.cholesky, (3, 3)), (jnp.sort, 3), (jnp.sum, 5000)]
+    ("fn", "shape"),
+    [(jnp.linalg.cholesky, (3, 3)), (jnp.sort, 3), (lambda x: x @ x, (3, 3)), (jnp.sum, 5000)],
 )
 def test_what_needs_a_library_is_left_alone(fn, shape):
     assert not is_merged(fn, np.ones(shape))

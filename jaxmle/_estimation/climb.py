@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from jaxmle._numerics.trust_region import Local
 
 # A search that has not ended by then does better to start afresh than to go on.
 STEPS_A_RUN = 1500
+# Within 0.01 standard errors, two of Newton's steps do what takes other curvatures many.
+_HANDOVER_GAIN = 5e-5
 
 Curvature = Callable[[Likelihood, Sample, derivatives.ToTheta, Array], Array]
 """Stands in for the observed information, in the coordinates of its last two arguments."""
@@ -75,10 +77,10 @@ def approach(
         value, score = derivatives.value_and_score(likelihood, sample, to_theta, u)
         return Local(value, score, curvature(likelihood, sample, to_theta, u))
 
-    stop = _ascend(evaluate, plan)
+    stop = _ascend(evaluate, plan, enough=_HANDOVER_GAIN)
     return stop.point, stop.steps
 
 
-def _ascend(evaluate: Callable[[Array], Local], plan: Plan) -> trust_region.Stop:
+def _ascend(evaluate: Callable[[Array], Local], plan: Plan, **options: Any) -> trust_region.Stop:
     steps = jnp.minimum(plan.max_steps, STEPS_A_RUN)
-    return trust_region.ascend(evaluate, plan.start, plan.free, steps, plan.scaled)
+    return trust_region.ascend(evaluate, plan.start, plan.free, steps, plan.scaled, **options)

@@ -47,10 +47,10 @@ def climb_large(
             start, steps = _warm_start(whole, cut(few), plan)
         stop = whole.ascend(plan._replace(start=start), budget - steps)
     theta, root = likelihood.program(_declared)(plan.chart, stop.point, stop.whitener)
-    steps, regular = np.int64(steps + stop.steps), np.bool_(stop.regular)
+    taken, regular = np.int64(steps + stop.steps), np.bool_(stop.regular)
     value, gradient, curvature = stop.local
     return Summit(
-        stop.point, theta, value[()], gradient, curvature, root, steps, regular, stop.spoiled
+        stop.point, theta, value[()], gradient, curvature, root, taken, regular, stop.spoiled
     )
 
 

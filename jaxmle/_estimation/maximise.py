@@ -103,7 +103,10 @@ def search_without_matrix(likelihood: Likelihood, problem: Problem) -> Estimate:
 
 
 def _curvature(problem: Problem) -> Curvature | None:
-    curvatures = {"fisher": _Expected(problem.spec.law), "bhhh": derivatives.outer_product}
+    curvatures: dict[str, Curvature] = {
+        "fisher": _Expected(problem.spec.law),
+        "bhhh": derivatives.outer_product,
+    }
     return curvatures.get(problem.options.method)
 
 

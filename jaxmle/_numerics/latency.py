@@ -33,7 +33,7 @@ def on_calling_thread(result: jax.Array) -> jax.Array:
     JAX keeps a program on the calling thread if it holds a callback, even one that is never
     reached. But it stores no such program in a compilation cache, so a cache comes first.
     """
-    if jax.config.jax_compilation_cache_dir:
+    if jax.config.values["jax_compilation_cache_dir"]:
         return result
     call_back = partial(jax.pure_callback, np.asarray, jax.typeof(result))
     return jax.lax.cond(False, call_back, lambda same: same, result)
@@ -58,6 +58,6 @@ def _is_self_contained(jaxpr: core.Jaxpr) -> bool:
         name = equation.primitive.name
         largest = _LARGEST_OPERAND.get(name, _LARGEST_ARRAY)
         known = name in _SELF_CONTAINED or name.startswith("jaxmle_")
-        if not known or any(operand.aval.size > largest for operand in equation.invars):
+        if not known or any(getattr(each.aval, "size", 0) > largest for each in equation.invars):
             return False
     return all(map(_is_self_contained, core.subjaxprs(jaxpr)))

@@ -68,8 +68,9 @@ def ascend(
     max_steps: Array,
     scaled: Array,
     probe: Callable[[Array], Local] | None = None,
+    enough: float = CONVERGED_GAIN,
 ) -> Stop:
-    """Maximise over the ``free`` coordinates, from ``start``.
+    """Maximise over the ``free`` coordinates, until a step would gain less than ``enough``.
 
     From a concrete start, ``probe`` may stand in for ``evaluate`` where no curvature is read.
     """
@@ -83,7 +84,7 @@ def ascend(
         trial = Local(value, xp.where(free, gradient, 0), restrict(curvature, free))
         regular = state.probing & _confirms(state, trial, signs)
         state = _judge(state._replace(regular=regular), point, trial, scaled)
-        return _plan_next(state, signs, max_steps)
+        return _plan_next(state, signs, max_steps, enough)
 
     vector, matrix, no = xp.zeros(size), xp.zeros((size, size)), xp.array(False)
     zero = xp.zeros(())
@@ -155,11 +156,11 @@ def _rescale(scale: Array, local: Local, scaled: Array) -> Array:
     return xp.where(scaled, xp.where(diagonal > 0, xp.maximum(scale / 2, diagonal), unbent), 1)
 
 
-def _plan_next(state: _State, signs: Array, max_steps: Array) -> _State:
+def _plan_next(state: _State, signs: Array, max_steps: Array, enough: float) -> _State:
     """Choose the next step, or the probe, or to stop."""
     step = _best_step(state.local, state.scale, state.radius, signs)
     crawling = (step.gain < _CRAWLING_GAIN) & (step.gain > state.step.gain / 100)
-    at_top = (step.shift <= 2 * _SMALLEST_SHIFT) & ((step.gain < CONVERGED_GAIN) | crawling)
+    at_top = (step.shift <= 2 * _SMALLEST_SHIFT) & ((step.gain < enough) | crawling)
     hemmed_in = (step.shift > 0) & ~(step.gain > EPS * abs(state.local.value))
     stuck = hemmed_in | (state.point + step.move == state.point).all()
     probing = (at_top | stuck) & (step.shift == 0) & (step.gain < _CRAWLING_GAIN)

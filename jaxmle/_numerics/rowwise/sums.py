@@ -110,13 +110,17 @@ class RowSum:
 
         values = dict(zip(wanted, jax.vmap(one)(table), strict=True))
         values[self._value] = jnp.where(weights == 0, 0, values[self._value])
-        designs = [_Rows(node, i.source, values[i.design]) for node, i in self._designed.items()]
+        designs = [
+            _Rows(node, source, values[design])
+            for node, (source, design) in self._designed.items()
+            if design
+        ]
 
         def weighted(node: Node | None) -> Array:
             return jnp.zeros_like(weights) if node is None else weights * values[node]
 
         value, edge = self._plain_sums(weighted, curved)
-        # Each edge has the gradient in its first column, then the Hessian's plain columns.
+        # An edge has the gradient in its first column, then the Hessian's plain columns.
         edges = defaultdict(list)
         for rows in designs:
             columns = jnp.stack([*map(weighted, self._edge(rows.node, curved))], axis=1)
@@ -177,7 +181,8 @@ def _grouped(inlets: dict[Node, Inlet]) -> tuple[list[Node], list[Source]]:
 
 def _costly_data(outputs: list[Node]) -> list[Node]:
     """The largest scalar terms that depend on the data alone and are worth keeping."""
-    nodes, costly = ordered(outputs), set()
+    nodes = ordered(outputs)
+    costly: set[Node] = set()
     for node in nodes:
         if node.level == Level.DATA and (node.op not in _CHEAP or costly & {*node.inputs}):
             costly.add(node)

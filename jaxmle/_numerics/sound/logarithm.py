@@ -39,7 +39,7 @@ def _logarithm(plus_one: bool, order: int, x: Array) -> Array:
 
 
 def _derivative(plus_one: bool, orders: Orders) -> partial:
-    return partial(_logarithm, plus_one, *orders)
+    return partial(_logarithm, plus_one, orders[0])
 
 
 log = kernel("log", partial(_derivative, False))

@@ -65,7 +65,7 @@ class Comparison(Displayed):
             f"Comparison of {len(order)} fits",
             Table([self.names[i] for i in order], cells),
             alerts=alerts,
-            facts={"Observations": f"{self.nobs:,}"},
+            facts={"observations": f"{self.nobs:,}"},
             notes=["The comparison holds only if each logpdf includes its normalising constant."],
         )
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
-from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.problem import Solution, choose
 from jaxmle._inference import delta
 from jaxmle._inference.function import Function, read_function
@@ -17,7 +16,7 @@ from jaxmle._inference.profile import Component
 from jaxmle._inference.wald import multiplier, wald_limits
 from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._spec.errors import InputError
-from jaxmle.profiles import Profile, profile_of, profiled, warn
+from jaxmle.profiles import Profile, profile_of, profiled, status_alert, warn
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -110,11 +109,10 @@ class Derived(Displayed):
         title = f"Derived: {self.name}"
         if is_traced(self.value, self.se):
             return report(title, notes=["Its values are being traced."])
-        columns, status = self._columns(), np.unique(self._solution.estimate.status)
+        columns = self._columns()
         cells = {name: numbers.rounded_each(x, columns["se"]) for name, x in columns.items()}
-        failures = ", ".join(Status(s).name for s in status.tolist() if s)
-        alerts = [f"The fit is {failures}: see its message."] * bool(failures)
-        facts = {"Covariance": self._solution.problem.options.covariance, "Limits": "95% Wald"}
+        alerts = [status_alert(self._solution)]
+        facts = {"covariance": self._solution.problem.options.covariance, "limits": "95% Wald"}
         return report(title, Table(self._index(), cells), alerts=alerts, facts=facts)
 
     def to_frame(self) -> Any:

@@ -72,9 +72,10 @@ class HypothesisTest(Displayed):
         >>> print(jm.wald_test(fit, {"loc": 0.0}).summary().splitlines()[0])
         Wald test of loc = 0
         """
-        cells = {name: [numbers.number(value, 6)] for name, value in self._figures().items()}
+        cells = {name: [numbers.number(value, 5)] for name, value in self._figures().items()}
         cells["pvalue"] = [numbers.pvalue(self.pvalue)]
-        facts = {"Alternative": self.alternative, "Null distribution": self.distribution}
+        cells = {name.replace("pvalue", "p-value"): cell for name, cell in cells.items()}
+        facts = {"alternative": self.alternative, "null distribution": self.distribution}
         title = f"{self.name} test of {self.null}"
         return report(title, Table([""], cells), alerts=self.alerts, facts=facts, notes=self.notes)
 

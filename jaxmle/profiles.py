@@ -11,6 +11,7 @@ import numpy as np
 from jaxmle import plots
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
+from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference.profile import (
     Component,
@@ -104,9 +105,10 @@ class Profile(Displayed):
         limits, verdicts = self._usual
         width = np.ptp(limits) / 10
         cells = {"95% limit": numbers.rounded_each(limits, width), "verdict": verdicts}
-        facts = {"Estimate": numbers.rounded(self.estimate, width)}
+        facts = {"estimate": numbers.rounded(self.estimate, width)}
         title = f"Profile likelihood of {self.label}"
-        return report(title, Table(["low", "high"], cells), alerts=self.alerts, facts=facts)
+        alerts = (status_alert(self._solution), *self.alerts)
+        return report(title, Table(["low", "high"], cells), alerts=alerts, facts=facts)
 
     plot = plots.profile
 
@@ -179,8 +181,8 @@ class Region(Displayed):
         return report(
             f"{100 * self.level:g}% likelihood-ratio region of {' and '.join(self.labels)}",
             Table(self.labels, cells),
-            alerts=self.alerts,
-            facts={"Boundary points": ", ".join(counts)},
+            alerts=(status_alert(self._solution), *self.alerts),
+            facts={"boundary points": ", ".join(counts)},
         )
 
     plot = plots.region
@@ -235,6 +237,12 @@ def region_of(solution: Solution, a: str, b: str, level: Any, points: Any) -> Re
     return Region(
         labels, float(level), estimate, np.array(boundary), verdicts, cutoff, alerts, best
     )
+
+
+def status_alert(solution: Solution) -> str:
+    """A sentence on any status but ``CONVERGED``, of one fit or of a batch."""
+    names = [Status(s).name for s in np.unique(solution.estimate.status).tolist() if s]
+    return f"The fit is {' or '.join(names)}: see its message." if names else ""
 
 
 def warn(alerts: Sequence[str], depth: int = 3) -> None:

@@ -4,45 +4,16 @@ The jaxmle side is timed twice: as a single analysis, which calls the solver tha
 and in a long loop, for which small problems get one program of their own.
 """
 
-import math
 from collections.abc import Callable, Iterator
 
-import jax.numpy as jnp
-import numba
 import numpy as np
 from iminuit import Minuit
-from jax.nn import softplus
 from scipy.special import chdtri, expit
 
 import jaxmle as jm
+from benchmarks.jobs._families import logit, logit_cost, weibull, weibull_cost
 from benchmarks.timing import Race, Side, race
 from jaxmle._inference.quick_limits import CALLS_BEFORE_COMPILING
-
-
-def weibull(y, shape, scale):
-    z = shape * (jnp.log(y) - jnp.log(scale))
-    return jnp.log(shape) - jnp.log(y) + z - jnp.exp(z)
-
-
-def logit(y, x, beta):
-    return y * (x @ beta) - softplus(x @ beta)
-
-
-@numba.njit(fastmath=True)
-def weibull_cost(theta, log_y):
-    shape, log_scale, total = theta[0], math.log(theta[1]), 0.0
-    for value in log_y:
-        z = shape * (value - log_scale)
-        total += math.exp(z) - z
-    return total - len(log_y) * math.log(shape)
-
-
-@numba.njit(fastmath=True)
-def logit_cost(beta, y, x):
-    total = 0.0
-    for i, eta in enumerate(x @ beta):
-        total += max(eta, 0) + math.log1p(math.exp(-abs(eta))) - y[i] * eta
-    return total
 
 
 def run(quick: bool) -> Iterator[Race]:

@@ -1,1 +1,1 @@
-"""Tables for a terminal or a notebook, and figures. Nothing here knows how a result was made."""
+"""Tables for a terminal or a notebook. Nothing here knows how a result was made."""

@@ -34,14 +34,20 @@ def rounded_each(values: Any, errors: Any, digits: int = 3) -> list[str]:
 
 def plus_minus(values: Any, errors: Any) -> list[str]:
     """Each value with its Monte Carlo error, as in ``0.948 ± 0.007``."""
-    values, errors = np.broadcast_arrays(values, errors)
-    pairs = zip(rounded_each(values, errors, 2), rounded_each(errors, errors, 2), strict=True)
-    return [value if error == MISSING else f"{value} ± {error}" for value, error in pairs]
+    pairs = zip(*map(np.ravel, np.broadcast_arrays(values, errors)), strict=True)
+    return [_with_error(value, error) for value, error in pairs]
 
 
 def pvalue(p: float) -> str:
     """A p-value. Far in the tail, no approximation supports its digits."""
     return "<1e-16" if p < 1e-16 else f"{float(p):#.3g}"
+
+
+def _with_error(value: float, error: float) -> str:
+    text, spread = rounded(value, error, 2), rounded(error, error, 2)
+    if "e-" in spread and "." in text and "e" not in text:  # one notation for both
+        spread = f"{error:.{1 - _exponent(error, 2)}f}" if error > 1e-9 else spread
+    return text if spread == MISSING else f"{text} ± {spread}"
 
 
 def _exponent(value: float, digits: int) -> int:

@@ -58,12 +58,16 @@ class Canvas:
         for ax in self.axes:
             handles, names = ax.get_legend_handles_labels()
             entries |= dict(zip(names, handles, strict=True))
-        style = {"frameon": False, "fontsize": "small"}
-        if entries and above:
-            style |= {"loc": "outside upper center", "ncols": min(len(entries), 5)}
-        if entries:
-            owner = self.ax.figure if above else self.ax
-            owner.legend(list(entries.values()), list(entries), **style)
+        if not entries:
+            return
+        names = sorted(entries, key=lambda name: _rank(entries[name]))
+        owner, style = self.ax, {"frameon": False, "fontsize": "small"}
+        if above:
+            owner = self.ax.figure
+            inches = sum(0.6 + 0.06 * len(name) for name in names)
+            columns = math.ceil(len(names) / math.ceil(inches / owner.get_figwidth()))
+            style |= {"loc": "outside upper center", "ncols": columns}
+        owner.legend([entries[name] for name in names], names, **style)
 
 
 def entry_panels(
@@ -132,6 +136,11 @@ def name_rows(ax: Axes, names: Sequence[Any], most: int = MOST_NAMES) -> None:
 def height_for(rows: int) -> float:
     """The inches that `name_rows` needs."""
     return 1.3 + 0.24 * min(rows, MOST_NAMES)
+
+
+def _rank(handle: Any) -> int:
+    """Bars and histograms come before the lines that they are judged by."""
+    return 0 if isinstance(handle, tuple) else 1 if hasattr(handle, "get_patch_transform") else 2
 
 
 def _new_axes(count: int, size: tuple[float, float]) -> list[Axes]:

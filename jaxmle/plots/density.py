@@ -144,14 +144,16 @@ def _draw_counts(
 ) -> None:
     ax.bar(edges[:-1] + 0.5, observed, 0.85, color="C0", alpha=0.45, label="Data")
     ax.plot(grid[curve > 0], curve[curve > 0], "o", color=canvas.ink(), markersize=4, label=name)
-    ax.locator_params(axis="x", integer=True)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.margins(y=0.22)  # room for the legend
 
 
 def _draw_density(
     ax: Axes, edges: np.ndarray, observed: Array, grid: Array, curve: Array, name: str
 ) -> None:
     histograms.bars(ax, observed, edges, label="Data")
-    ax.plot(grid, np.where(curve > 0, curve, np.nan), color=canvas.ink(), linewidth=1.4, label=name)
+    shown = np.convolve(curve > 0, np.ones(3), "same") > 0  # and the drop where the support ends
+    ax.plot(grid, np.where(shown, curve, np.nan), color=canvas.ink(), linewidth=1.4, label=name)
     if curve.max() > 2 * observed.max() > 0:  # a pole would flatten everything else
         ax.set_ylim(0, 2 * observed.max())
 

@@ -124,6 +124,7 @@ def _batch_estimates(fit: "Fit", labels: Labels, level: float, ax: Any) -> Any:
     for panel, i in zip(page.axes, places, strict=True):
         _intervals(panel, theta[:, i], limits[:, i])
         canvas.name_rows(panel, fit.groups or range(len(theta)), most=12)
+        panel.set_ylabel("Data set" if fit.groups is None else literal(solution.groups.name))
         panel.set_xlabel(f"{literal(layout.labels[i])} and {canvas.percent(level)} interval")
     failed = np.count_nonzero(status)
     alert = f"Not CONVERGED: {failed:,} of {len(status):,} fits" * bool(failed)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxmle.plots.canvas import Axes, ink
 
-_MOST_BINS = 60
+_MOST_BINS = 50
 _FENCE = 2.5  # how many widths of the middle 80% the axis may reach beyond it
 
 
@@ -51,7 +51,7 @@ def bars(ax: Axes, density: np.ndarray, edges: np.ndarray, **style: Any) -> None
 def axis_name(name: str, edges: np.ndarray, *samples: np.ndarray) -> str:
     """The name of the axis, which owns up to any values that lie off it."""
     off = sum(int(((sample < edges[0]) | (sample > edges[-1])).sum()) for sample in samples)
-    return f"{name}  ({off:,} beyond the axis)" if off else name
+    return f"{name}  ({off:,} outlying not shown)" if off else name
 
 
 def normal_curve(ax: Axes, mean: float, sd: float, label: str, bounds: Any) -> None:

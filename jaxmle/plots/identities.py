@@ -51,6 +51,9 @@ def _scale(ax: Axes, z: np.ndarray) -> None:
     if farthest > 4 * _LINEAR:
         ax.set_xscale("symlog", linthresh=_LINEAR)
         farthest *= 2
+        powers = 10.0 ** np.arange(1, np.log10(farthest), 1 + (farthest > 1e4))
+        ticks = [*-powers, 0, *powers]
+        ax.set_xticks(ticks, [f"{tick:,.0f}".replace("-", "−") for tick in ticks], size="small")
     ax.set_xlim(-max(1.05 * farthest, _LINEAR), max(1.05 * farthest, _LINEAR))
     ax.set_xlabel("Distance from theory, in Monte Carlo errors")
 

@@ -47,7 +47,7 @@ def profile(
     page, scaled = Canvas(ax), (lambda height: height) if log else np.exp
     label = "Profile" if name is None else legend_entry(name)
     (curve,) = page.ax.plot(x, scaled(y), marker="o" if len(x) < 3 else "", label=label)
-    colour, floor = curve.get_color(), min(-5.0, 1.25 * cutoff)
+    colour, floor = curve.get_color(), min(-4.5, 1.25 * cutoff)
     if 0 < (se := _standard_error(profile)) < np.inf:
         z = np.linspace(-1, 1, 101) * np.sqrt(-2 * floor)
         z = z[_within_domain(profile, profile.estimate + se * z)]
@@ -79,14 +79,15 @@ def region(region: "Region", *, name: str | None = None, ax: Any = None) -> Any:
     'scale'
     """
     page, closed = Canvas(ax, size=(4.6, 4)), np.isin(region.verdicts, [FOUND, EDGE])
-    outline = np.where(closed[:, None], region.boundary, np.nan)
+    boundary = _smoothed(region)
+    outline = boundary if closed.all() else np.where(closed[:, None], boundary, np.nan)
     label = f"{canvas.percent(region.level)} region" if name is None else legend_entry(name)
     (line,) = page.ax.plot(*np.vstack([outline, outline[:1]]).T, label=label)
     style = {"color": line.get_color(), "label": _QUADRATIC if name is None else None} | _DASHED
     if np.isfinite(ellipse := _ellipse(region)).all():
         page.ax.plot(*ellipse.T, **style)
     page.ax.plot(*region.estimate, "+", color=line.get_color(), markersize=9)
-    _fill(page.ax, region.boundary, line.get_color())
+    _fill(page.ax, boundary, line.get_color())
     page.ax.set(xlabel=literal(region.labels[0]), ylabel=literal(region.labels[1]))
     gaps = f"No limit in {(~closed).sum()} of {len(closed)} directions" * (not closed.all())
     return page.finish(_alert(region), gaps, above=True)
@@ -109,8 +110,21 @@ def _within_domain(profile: "Profile", values: np.ndarray) -> np.ndarray:
 
 
 def _interval_text(limits: np.ndarray, level: float) -> str:
-    low, high = numbers.rounded_each(limits, np.ptp(limits), 3)
+    sizes = np.full(2, np.ptp(limits)) if np.isfinite(limits).all() else abs(limits)
+    low, high = numbers.rounded_each(limits, sizes)
     return f"{canvas.percent(level)} interval: {low} to {high}"
+
+
+def _smoothed(region: "Region") -> np.ndarray:
+    """A regular region has no corners, so a spline through its points is truer than a polygon."""
+    points = region.boundary
+    if region._solution.estimate.status or set(region.verdicts) != {FOUND}:
+        return points
+    from scipy.interpolate import Akima1DInterpolator
+
+    # Akima's spline does not overshoot. The repeats at each end close it smoothly.
+    spline = Akima1DInterpolator(np.arange(-len(points), 2 * len(points)), np.tile(points, (3, 1)))
+    return spline(np.arange(4 * len(points)) / 4)
 
 
 def _ellipse(region: "Region") -> np.ndarray:
@@ -130,6 +144,8 @@ def _fill(ax: Axes, boundary: np.ndarray, colour: Any) -> None:
     corners = np.clip(boundary[~np.isnan(boundary).any(1)], low, high)
     if len(corners):
         ax.fill(*corners.T, color=colour, alpha=0.15, linewidth=0)
+    if np.isinf(boundary).any():
+        ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
 
 
 def _alert(result: "Profile | Region") -> str:

@@ -67,9 +67,7 @@ def bootstrap(
         _mark(panel, theta[i], "Estimate")
         near = _near(edges, layout.bounds, i)
         histograms.normal_curve(panel, theta[i], solution.se[i], "Normal, fit's se", near)
-        style = {"color": "C1", "linewidth": 4, "solid_capstyle": "butt", "clip_on": False}
-        label = f"{canvas.percent(level)} interval"
-        panel.plot(np.clip(limits[i], *near), [0, 0], label=label, zorder=3, **style)
+        _interval(panel, limits[i], near, f"{canvas.percent(level)} interval")
     alerts = canvas.status_alert(solution.estimate.status), without_estimate(boot.status)
     return page.finish(*alerts, note=note)
 
@@ -125,6 +123,15 @@ def _histograms(ax: Axes, name: str, samples: dict[str, np.ndarray]) -> np.ndarr
 def _mark(ax: Axes, value: float, label: str) -> None:
     if np.isfinite(value):
         ax.axvline(value, color=canvas.ink(), linewidth=0.9, linestyle=":", label=label)
+
+
+def _interval(ax: Axes, limits: np.ndarray, near: np.ndarray, label: str) -> None:
+    """A bar along the axis, with an arrow at an end that lies further out."""
+    ends, style = np.clip(limits, *near), {"color": "C1", "clip_on": False, "zorder": 3}
+    ax.plot(ends, [0, 0], linewidth=4, solid_capstyle="butt", label=label, **style)
+    for end, is_cut, arrow in zip(ends, abs(ends - limits) > 0, "<>", strict=True):
+        if is_cut:
+            ax.plot(end, 0, arrow, markersize=8, **style)
 
 
 def _normal_limit(study: "SamplingDistribution", i: int) -> tuple[float, float, str]:

@@ -58,7 +58,5 @@ def _races(name: str, fit: jm.Fit, peer: Minuit) -> Iterator[Race]:
         )
         return race(job, mine, [minos], agree=agree, target=2, rounds=rounds)
 
-    yield compare(f"Profiles, {name}", 1, 5)
-    for _ in range(CALLS_BEFORE_COMPILING):
-        ours()
+    yield compare(f"Profiles, {name}", 1, CALLS_BEFORE_COMPILING - 1)
     yield compare(f"Profiles in a loop, {name}", 10 if fit.nobs < 10_000 else 1, 5)

@@ -30,7 +30,7 @@ _FURTHEST = 1.6
 _MOST_ROUNDS = 8
 _MOST_CELLS = 2**21  # in the curvatures of one batch
 
-CALLS_BEFORE_COMPILING = 8
+CALLS_BEFORE_COMPILING = 2
 """A single analysis compiles nothing here. In a loop over small fits, where calling the solver
 costs more than its arithmetic, all the steps become one program."""
 _MOST_WORK_TO_COMPILE = 2**17

@@ -77,10 +77,6 @@ def branches(y, x, a, b):
     return jnp.where(y > 0, -(z**2) * y**b, jnp.log1p(z**2))
 
 
-def solves_in_each_row(y, x, mean, cov):
-    return stats.multivariate_normal.logpdf(x[:2] + y, mean, cov)
-
-
 def some(*shape):
     return 0.2 * rng.normal(size=shape)
 
@@ -100,7 +96,6 @@ MODELS = {
     rearranged: {"A": some(2, 2, 3), "s": 0.7},
     opaque_parameters: {"cov": jm.covariance(init=[[2.0, 0.5], [0.5, 1.0]])},
     branches: {"a": 0.4, "b": 1.3},
-    solves_in_each_row: {"mean": some(2), "cov": jm.covariance(init=[[2.0, 0.5], [0.5, 1.0]])},
 }
 
 
@@ -123,9 +118,15 @@ def test_derivatives_are_those_of_the_whole_sum(logpdf):
         expected = total(u), slope(u), -jax.jacfwd(slope)(u)
         return derivatives.rowwise_expansion(likelihood, sample, to_theta)(u), expected
 
-    assert (likelihood.taken_apart(sample) is None) == (logpdf is solves_in_each_row)
+    assert likelihood.taken_apart(sample) is not None
     for ours, expected in zip(*Program(both)(u, sample), strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-10, atol=1e-12 * abs(expected).max())
+
+
+def test_a_solve_in_each_row_is_left_whole():
+    params = {"mean": np.zeros(3), "cov": jm.covariance(init=np.eye(3))}
+    likelihood = jm.Model(stats.multivariate_normal.logpdf, params)._spec.likelihood
+    assert likelihood.taken_apart(likelihood.sample({"x": COLUMNS["x"]})) is None
 
 
 def test_logarithms_are_right_to_the_last_digits():

@@ -6,11 +6,14 @@ import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from jax.scipy.stats import norm
 
 import jaxmle as jm
+
+SIZES = (101, 120_001)
 
 
 def regression(rows):
@@ -19,50 +22,43 @@ def regression(rows):
     return {"y": x @ [1.0, -2.0] + rng.normal(size=rows), "x": x}
 
 
-def report(rows, port=None, process=None):
-    """What a worker does, with three devices."""
-    import jax
-
-    if port is not None:
-        address = f"127.0.0.1:{port}"
-        jax.distributed.initialize(address, 2, process, coordinator_bind_address=address)
+def report(port, process):
+    """What each of two workers does, with its three devices."""
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(address, 2, process, coordinator_bind_address=address)
     model = jm.Model(
         lambda y, x, beta, sd: norm.logpdf(y, x @ beta, sd),
         {"beta": np.zeros(2), "sd": jm.positive()},
     )
-    fit = model.fit(regression(rows), devices=jax.devices())
-    print(json.dumps([jax.device_count(), fit.params["beta"].tolist(), fit.se["beta"].tolist()]))
+    assert (jax.local_device_count(), jax.device_count()) == (3, 6)
+    choices = zip(SIZES, (jax.local_devices(), jax.devices()), strict=True)
+    fits = [model.fit(regression(rows), devices=devices) for rows, devices in choices]
+    print(json.dumps([[fit.params["beta"].tolist(), fit.se["beta"].tolist()] for fit in fits]))
 
 
-def start(*arguments):
-    code = f"from tests.test_shared_rows import report; report{arguments}"
+def start(port, process):
+    code = f"from tests.test_shared_rows import report; report({port}, {process})"
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
     return subprocess.Popen([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE)
 
 
-def check(workers, rows, devices):
-    y, x = regression(rows).values()
+def least_squares(y, x):
     beta, (residual,), *_ = np.linalg.lstsq(x, y)
-    se = np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * residual / rows)
+    return beta, np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * residual / len(y))
+
+
+def test_the_devices_of_one_process_and_of_two():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    workers = [start(port, process) for process in (0, 1)]
     try:
         outputs = [worker.communicate(timeout=240)[0] for worker in workers]
     finally:
         for worker in workers:
             worker.kill()
+    expected = [least_squares(**regression(rows)) for rows in SIZES]
     for output in outputs:
-        count, *found = json.loads(output.splitlines()[-1])
-        assert count == devices
-        np.testing.assert_allclose(found, [beta, se], rtol=1e-8)
-
-
-def test_several_devices():
-    check([start(101)], 101, 3)
-
-
-def test_two_processes():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    check([start(120_001, port, process) for process in (0, 1)], 120_001, 6)
+        np.testing.assert_allclose(json.loads(output.splitlines()[-1]), expected, rtol=1e-8)
 
 
 def test_dependent_rows_cannot_be_shared():

@@ -140,7 +140,8 @@ class Independent(Likelihood):
 
     def taken_apart(self, sample: Sample) -> RowSum | None:
         row = self.example_row(sample.columns)
-        key = tuple(sorted(row.items()))
+        # A traced operation remembers the devices among which the rows were shared.
+        key = (jax.sharding.get_abstract_mesh(), *sorted(row.items()))
         if key not in self._taken_apart:
             theta = jax.ShapeDtypeStruct((self.layout.size,), float)
             thorough = self.density.is_thorough

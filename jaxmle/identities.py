@@ -118,7 +118,7 @@ class IdentityCheck(Displayed):
             name: numbers.rounded_each(rows[name], rows["mcse"], 2)
             for name in ("simulated", "theory", "mcse")
         }
-        cells["z"] = [f"{z:.2f}" if abs(z) < 1e3 else f"{z:.3g}" for z in rows["z"]]
+        cells["z"] = [f"{z:z.2f}" if abs(z) < 1e3 else f"{z:.3g}" for z in rows["z"]]
         cells[""] = ["fails" * int(p <= self.level) for p in rows["pvalue"]]
         return Table(rows["entry"].tolist(), cells, IDENTITIES[kind])
 

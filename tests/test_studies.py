@@ -50,6 +50,7 @@ def test_the_gamma_study_and_the_method_of_moments():
 def test_a_study_fits_the_samples_that_simulate_draws():
     study, y = normal_study(reps=20_000), NORMAL.simulate(STANDARD, n=20, reps=20_000, seed=0)
     assert_allclose(study.estimates["var"], y.var(1), rtol=1e-9)
+    assert stats.pearsonr(y[1:].ravel(), y[:-1].ravel()).pvalue > 0.001
     assert_allclose(study.se["mu"], np.sqrt(y.var(1) / 20), rtol=1e-6)
     assert_array_equal(NORMAL.simulate(STANDARD, n=20, seed=jax.random.key(0)), y[0])
     assert abs(study.bias["var"] + 1 / 20) < 4 * np.sqrt(2 * 19 / 400 / 20_000)

@@ -97,7 +97,11 @@ def simulated_tests(
 
     leaving = evidence.leaving_moves(hypothesis, theta) if test == "score" else np.zeros(0)
     apply = {"wald": wald, "lr": lr, "score": score}[test]
-    width = recipe.width(runner, source.rows)
+    # The score test takes the expected information.
+    costliest = (
+        replace(recipe.options, covariance="expected") if test == "score" else recipe.options
+    )
+    width = recipe._replace(options=costliest).width(runner, source.rows)
     return runner.collect(lambda lanes: apply(lanes, source.chunk(lanes)), numbers, width)
 
 

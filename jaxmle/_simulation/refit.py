@@ -63,7 +63,10 @@ class Recipe(NamedTuple):
         return Problem(self.spec, self.options, dataset_of(self.spec, table), self.plan)
 
     def width(self, runner: Runner, rows: int) -> int:
-        return runner.width(rows, self.spec.layout.size)
+        """The lanes of a chunk. Expectations work on many nodes a row, so they take fewer."""
+        width, options = runner.width(rows, self.spec.layout.size), self.options
+        integrates = options.bias or options.method == "fisher" or options.covariance == "expected"
+        return max(width // 16, 1) if integrates else width
 
 
 def read_fit_options(options: Any, role: str) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Canvas:
         if not entries:
             return
         names = sorted(entries, key=lambda name: _rank(entries[name]))
-        owner, style = self.ax, {"frameon": False, "fontsize": "small"}
+        owner, style = self.ax, {"edgecolor": "none", "fontsize": "small"}
         if above:
             owner = self.ax.figure
             inches = sum(0.6 + 0.06 * len(name) for name in names)

@@ -51,7 +51,7 @@ def plot_power(
         page.ax.fill_between(x, *extremes, color=drawn[0].get_color(), alpha=0.15, linewidth=0)
     for alpha in {point.alpha for point in points}:
         page.ax.axhline(alpha, label=f"Nominal size, {canvas.percent(alpha)}", **GUIDE)
-    page.ax.set(xlabel="Effect", ylabel="Rejection rate", ylim=(0, 1.03))
+    page.ax.set(xlabel="Effect", ylabel="Rejection rate", ylim=(-0.02, 1.03))
     if not by_effect:
         _sizes_axis(page.ax, x)
     return page.finish(alert)
@@ -83,9 +83,8 @@ def plot_accuracy(
     for panel, i in zip(page.axes, places, strict=True):
         for k, name in enumerate(dict.fromkeys(name for each in figures for name in each)):
             for figure, marks in (("sd", "o-"), ("bias", "s:")):
-                measured = [np.array(f[name][figure])[:, i] if name in f else [np.nan] * 2
-                            for f in figures]  # fmt: skip
-                _series(panel, sizes, np.array(measured), marks, f"C{k}", f"{name}, {figure}")
+                measured = np.array([_measured(each, name, figure, i) for each in figures])
+                _series(panel, sizes, measured, marks, f"C{k}", f"{name}, {figure}")
         bound = np.sqrt([point.cramer_rao[i, i] for point in points])
         if np.isfinite(bound).any():
             panel.plot(sizes, bound, "--", color=canvas.ink(), lw=1, label="Cramér–Rao bound")
@@ -108,6 +107,13 @@ def _ordered(results: Any, kind: str, maker: str) -> tuple[np.ndarray, list[Any]
         raise InputError(f"The keys must be numbers, the effects, but they are {keys}.")
     order = np.argsort(keys, kind="stable")
     return np.array(keys)[order], [points[i] for i in order]
+
+
+def _measured(figures: dict[str, Any], estimator: str, figure: str, entry: int) -> Any:
+    """A figure and its Monte Carlo error; NaN if this study did not run the estimator."""
+    if estimator not in figures:
+        return np.nan, np.nan
+    return np.array(figures[estimator][figure])[:, entry]
 
 
 def _series(ax: Axes, x: Any, measured: np.ndarray, marks: str, colour: str, name: str) -> None:

@@ -57,8 +57,7 @@ def plot(solution: Solution, ax: Any) -> Any:
     y, weights = data.columns[spec.schema.response][weights > 0], weights[weights > 0]
     if y.ndim > 1:
         raise InputError('A density plot needs a response that is one number: use "estimates".')
-    count = int(np.clip(weights.sum().round(), len(y), _ROWS))
-    fitted = _Fitted(solution, typical_rows(data, count if len(y) < _ROWS else _ROWS))
+    fitted = _Fitted(solution, typical_rows(data, _ROWS))
     has_support, is_discrete, atoms = _nature(fitted, y)
     between = np.where(np.isin(y, atoms), np.inf, y)  # atoms keep their share of the area
     edges = _edges(fitted.y, between, weights.sum(), is_discrete)
@@ -67,8 +66,7 @@ def plot(solution: Solution, ax: Any) -> Any:
     curve = fitted.density(grid, has_support=has_support)
     if not has_support:
         _require_plausible(curve * (1 if len(grid) < 2 else np.gradient(grid)), grid, edges)
-    chances = [(atom, weights[y == atom].sum() / weights.sum(), fitted.masses(atom).mean())
-               for atom in atoms]  # fmt: skip
+    chances = [(a, np.average(y == a, weights=weights), fitted.masses(a).mean()) for a in atoms]
 
     page = Canvas(ax)
     observed = histograms.heights(between, edges, weights)
@@ -84,9 +82,10 @@ def plot(solution: Solution, ax: Any) -> Any:
     return page.finish(canvas.status_alert(solution.estimate.status))
 
 
-def typical_rows(data: Dataset, count: int) -> Columns:
-    """``count`` rows in proportion to their weights. If that is their sum, it repeats each."""
+def typical_rows(data: Dataset, most: int) -> Columns:
+    """Each row as often as its weight says, or else ``most`` rows in proportion to the weights."""
     totals = np.cumsum(data.sample.weights[: data.rows])
+    count = most if (totals % 1).any() else int(min(totals[-1], most))
     shares = (np.arange(count) + np.random.default_rng(0).uniform(0.01, 0.99, count)) / count
     index = np.searchsorted(totals, shares * totals[-1])
     return {name: column[index] for name, column in data.columns.items()}
@@ -152,7 +151,7 @@ def _draw_density(
     ax: Axes, edges: np.ndarray, observed: Array, grid: Array, curve: Array, name: str
 ) -> None:
     histograms.bars(ax, observed, edges, label="Data")
-    shown = np.convolve(curve > 0, np.ones(3), "same") > 0  # and the drop where the support ends
+    shown = np.convolve(curve > 0, np.ones(3))[1:-1] > 0  # with the drop where the support ends
     ax.plot(grid, np.where(shown, curve, np.nan), color=canvas.ink(), linewidth=1.4, label=name)
     if curve.max() > 2 * observed.max() > 0:  # a pole would flatten everything else
         ax.set_ylim(0, 2 * observed.max())

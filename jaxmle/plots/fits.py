@@ -98,7 +98,8 @@ def _unweighted(fit: "Fit") -> "Fit":
     weights = problem.data.sample.weights[: problem.data.rows]
     if (weights == 1).all():
         return fit
-    count = int(np.clip(weights.sum().round(), np.count_nonzero(weights), _MOST_RESIDUALS))
+    # Sampling weights add up to the number of rows, and more than that would overstate the data.
+    count = min(round(weights.sum()) or 1, _MOST_RESIDUALS)
     data = assemble(problem.spec, density.typical_rows(problem.data, count))
     return type(fit)(fit._solution._replace(problem=problem._replace(data=data)))
 

@@ -10,11 +10,14 @@ _MOST_BINS = 50
 _FENCE = 2.5  # how many widths of the middle 80% the axis may reach beyond it
 
 
-def bin_edges(*samples: np.ndarray, count: float | None = None) -> np.ndarray:
+def bin_edges(
+    *samples: np.ndarray, count: float | None = None, split: float = np.nan
+) -> np.ndarray:
     """Equal bins for the bulk of all the samples, as fine as the first of them can fill.
 
     Values on a lattice, such as counts or proportions, get a whole number of its points a bin:
     any other width would draw a false comb. ``count`` is the sample's size, if it was thinned.
+    Bins for other values are `split_at` ``split``.
     """
     finite = [kept for sample in samples if len(kept := sample[np.isfinite(sample)])]
     if not finite:
@@ -27,10 +30,21 @@ def bin_edges(*samples: np.ndarray, count: float | None = None) -> np.ndarray:
     wanted = (high - low) / (2 * spread) * (count or len(first)) ** (1 / 3)  # Freedman–Diaconis
     width = (high - low) / np.ceil(np.clip(wanted, 5, _MOST_BINS))
     if not (step := _lattice_step(first, high - low)):
-        return np.linspace(low, high, round((high - low) / width) + 1)
+        return split_at(np.linspace(low, high, round((high - low) / width) + 1), split)
     width = step * max(round(width / step), 1)
     start = first.min() + step * (np.floor((low - first.min()) / step + 1e-3) - 0.5)
     return start + width * np.arange(np.ceil((high - start) / width) + 1)
+
+
+def split_at(edges: np.ndarray, point: float) -> np.ndarray:
+    """Bins of about the same width and with the same start, of which none straddles ``point``."""
+    if not edges[0] < point < edges[-1]:
+        return edges
+    before = round((point - edges[0]) / (edges[1] - edges[0]))
+    width = (point - edges[0]) / before if before else edges[1] - edges[0]
+    moved = point + width * np.arange(-max(before, 1), np.ceil((edges[-1] - point) / width) + 1)
+    moved[0] = min(moved[0], edges[0])  # or rounding could lose the least value
+    return moved
 
 
 def heights(values: np.ndarray, edges: np.ndarray, weights: Any = None) -> np.ndarray:
@@ -51,7 +65,7 @@ def bars(ax: Axes, density: np.ndarray, edges: np.ndarray, **style: Any) -> None
 def axis_name(name: str, edges: np.ndarray, *samples: np.ndarray) -> str:
     """The name of the axis, which owns up to any values that lie off it."""
     off = sum(int(((sample < edges[0]) | (sample > edges[-1])).sum()) for sample in samples)
-    return f"{name}  ({off:,} outlying not shown)" if off else name
+    return f"{name}  ({off:,} outlier{'s' * (off > 1)} not shown)" if off else name
 
 
 def normal_curve(ax: Axes, mean: float, sd: float, label: str, bounds: Any) -> None:

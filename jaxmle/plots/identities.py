@@ -71,9 +71,9 @@ def _write_figures(ax: Axes, rows: np.ndarray, entries: dict[str, np.ndarray]) -
     theory = numbers.rounded_each(entries["theory"], entries["mcse"], 2)
     place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
     style = {"va": "center", "ha": "right", "fontsize": "small"} | place
-    offset = 4.0
+    offset = 0
     for heading, cells in (("simulated", simulated), ("theory", theory)):
-        offset += 6 + 5 * max(map(len, [heading, *cells]))
+        offset += 12 + 5 * max(map(len, [heading, *cells]))
         ax.annotate(heading, (1, 0), (offset, 0), fontweight="bold", **style)
         for row, cell in zip(rows, cells, strict=True):
             ax.annotate(cell, (1, row), (offset, 0), **style)

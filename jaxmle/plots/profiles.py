@@ -88,6 +88,10 @@ def region(region: "Region", *, name: str | None = None, ax: Any = None) -> Any:
         page.ax.plot(*ellipse.T, **style)
     page.ax.plot(*region.estimate, "+", color=line.get_color(), markersize=9)
     _fill(page.ax, boundary, line.get_color())
+    if ax is not None:  # the legend must go inside, so make room above the region
+        top = np.nanmax([*outline[:, 1], *ellipse[:, 1], region.estimate[1]])
+        page.ax.update_datalim([(region.estimate[0], top + 0.2 * page.ax.dataLim.height)])
+        page.ax.autoscale_view()
     page.ax.set(xlabel=literal(region.labels[0]), ylabel=literal(region.labels[1]))
     gaps = f"No limit in {(~closed).sum()} of {len(closed)} directions" * (not closed.all())
     return page.finish(_alert(region), gaps, above=True)

@@ -36,7 +36,9 @@ def sampling_distribution(
     layout, estimates = study._recipe.spec.layout, study.entries
     page, places, note = canvas.entry_panels(ax, layout, labels, (study._se != 0).any(0))
     for panel, i in zip(page.axes, places, strict=True):
-        edges = _histograms(panel, layout.labels[i], {k: v[:, i] for k, v in estimates.items()})
+        samples = {name: values[:, i] for name, values in estimates.items()}
+        edges = histograms.bin_edges(*samples.values(), split=study._truth[i])
+        _histograms(panel, layout.labels[i], samples, edges)
         _mark(panel, study._truth[i], "Truth")
         histograms.normal_curve(panel, *_normal_limit(study, i), _near(edges, layout.bounds, i))
     return page.finish(without_estimate(study.status), note=note)
@@ -63,7 +65,8 @@ def bootstrap(
     layout, theta = solution.problem.spec.layout, solution.estimate.theta
     page, places, note = canvas.entry_panels(ax, layout, labels, solution.se != 0)
     for panel, i in zip(page.axes, places, strict=True):
-        edges = _histograms(panel, layout.labels[i], {"Refits": refits[:, i]})
+        edges = histograms.bin_edges(refits[:, i])
+        _histograms(panel, layout.labels[i], {"Refits": refits[:, i]}, edges)
         _mark(panel, theta[i], "Estimate")
         near = _near(edges, layout.bounds, i)
         histograms.normal_curve(panel, theta[i], solution.se[i], "Normal, fit's se", near)
@@ -82,9 +85,7 @@ def power(result: "Power", *, ax: Any = None) -> Any:
     'Likelihood ratio statistic'
     """
     page, values = Canvas(ax), np.where(np.isnan(result.pvalues), np.nan, result.statistics)
-    edges = histograms.bin_edges(values)
-    if edges[0] < result.critical < edges[-1]:  # so that no bin lies on both sides
-        edges = _through(edges, result.critical)
+    edges = histograms.split_at(histograms.bin_edges(values), result.critical)
     density, rejects = histograms.heights(values, edges), edges[:-1] >= result.critical
     rate = numbers.plus_minus(result.rate, result.mcse)[0]
     histograms.bars(page.ax, density * ~rejects, edges, color="0.5")
@@ -107,9 +108,8 @@ def without_estimate(status: np.ndarray) -> str:
     return f"No estimate: {lost.sum():,} of {len(lost):,} replicates" * bool(lost.any())
 
 
-def _histograms(ax: Axes, name: str, samples: dict[str, np.ndarray]) -> np.ndarray:
-    """The first sample filled and the others in outline, on the bins that are returned."""
-    edges = histograms.bin_edges(*samples.values())
+def _histograms(ax: Axes, name: str, samples: dict[str, np.ndarray], edges: np.ndarray) -> None:
+    """The first sample filled, and the others in outline."""
     for k, (estimator, values) in enumerate(samples.items()):
         density, label = histograms.heights(values, edges), legend_entry(estimator)
         if k == 0:
@@ -117,7 +117,6 @@ def _histograms(ax: Axes, name: str, samples: dict[str, np.ndarray]) -> np.ndarr
         elif density.any():
             ax.stairs(density, edges, color=f"C{k}", linewidth=1.4, label=label, zorder=2)
     ax.set(xlabel=histograms.axis_name(literal(name), edges, *samples.values()), ylabel="Density")
-    return edges
 
 
 def _mark(ax: Axes, value: float, label: str) -> None:
@@ -148,10 +147,3 @@ def _near(edges: np.ndarray, bounds: Any, i: int) -> np.ndarray:
     """How far a curve may stretch the axis: a little past the histogram, within the domain."""
     reach = edges[[0, -1]] + np.ptp(edges) * np.array([-0.3, 0.3])
     return np.clip(reach, bounds[0][i], bounds[1][i])
-
-
-def _through(edges: np.ndarray, point: float) -> np.ndarray:
-    """Bins of about the same width and with the same start, of which one ends at ``point``."""
-    before = max(round((point - edges[0]) / (edges[1] - edges[0])), 1)
-    width = max((point - edges[0]) / before, np.ptp(edges) / 200)
-    return point + width * np.arange(-before, np.ceil((edges[-1] - point) / width) + 1)

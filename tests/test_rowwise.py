@@ -129,6 +129,14 @@ def test_a_solve_in_each_row_is_left_whole():
     assert likelihood.taken_apart(likelihood.sample({"x": COLUMNS["x"]})) is None
 
 
+def test_a_long_table_of_few_parameters_is_left_whole():
+    def logpdf(y, rate):
+        return jax.nn.log_softmax(-rate * jnp.arange(50_000.0))[y]
+
+    likelihood = jm.Model(logpdf, {"rate": jm.positive()})._spec.likelihood
+    assert likelihood.taken_apart(likelihood.sample({"y": COLUMNS["y"]})) is None
+
+
 def test_logarithms_are_right_to_the_last_digits():
     x = np.concatenate([10 ** rng.uniform(-300, 300, 200), rng.uniform(0.5, 2, 200)])
     small = np.concatenate([x, -rng.random(200), -(10 ** rng.uniform(-300, 0, 200))])

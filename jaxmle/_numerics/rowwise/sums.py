@@ -87,6 +87,9 @@ class RowSum:
         self._designed = {node: inlet for node, inlet in inlets.items() if inlet.design}
         self._plain, self._plain_sources = _grouped(inlets)
         self._designed_sources = [*dict.fromkeys(i.source for i in self._designed.values())]
+        # A long source that few parameters determine has a far larger Hessian than they do.
+        if sum(len(s.places) for s in self._designed_sources) > 16 + 3 * self._theta.aval.size:
+            raise UnsuitableError
         self._costly = _costly_data(self._wanted(curved=True))
 
     def sources(self, theta: Array) -> Array:

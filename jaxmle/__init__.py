@@ -16,10 +16,10 @@ from jaxmle.comparison import compare
 from jaxmle.fit import Fit
 from jaxmle.hypotheses import lr_test, score_test, wald_test
 from jaxmle.identities import check_identities
+from jaxmle.misspecification import information_matrix_test
 from jaxmle.model import Model
 from jaxmle.plots import plot_accuracy, plot_power
 from jaxmle.progress import show_progress
-from jaxmle.resampling import information_matrix_test
 from jaxmle.studies import power, sampling_distribution
 
 __version__ = "0.1.0"

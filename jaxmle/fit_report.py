@@ -41,7 +41,7 @@ def summary(fit: "Fit", *, level: float = 0.95) -> Report:
         return _batch_summary(fit)
     problem = fit._solution.problem
     facts = {"status": fit.status, "observations": f"{fit.nobs:,.12g}"}
-    facts["log-likelihood"] = f"{fit.loglik:.3f}"
+    facts["log-likelihood"] = f"{fit.loglik:z.3f}"
     if np.isfinite(fit.aic):
         facts |= {"AIC": f"{fit.aic:.2f}", "BIC": f"{fit.bic:.2f}"}
     return report(
@@ -128,9 +128,10 @@ def _maxima(fit: "Fit") -> list[Table]:
 def _covariance(problem: Problem) -> str:
     kind, data = problem.options.covariance, problem.data
     details = [] if problem.options.df is None else [f"t on {problem.options.df:g} df"]
-    if kind == "hac":
+    is_one = np.ndim(data.sample.weights) == 1  # a batch keeps no rows
+    if kind == "hac" and is_one:
         details.append(f"{lags_of(problem)} lags")
-    if kind == "cluster" and np.ndim(data.clusters) == 1:
+    if kind == "cluster" and is_one:
         counted = data.clusters[data.sample.weights[: data.rows] > 0]
         details.append(f"{len(np.unique(counted)):,} clusters")
     if kind == "expected" and problem.spec.law.simulated:

@@ -54,6 +54,8 @@ def impossible_start(spec: Specification, theta: Array, sample: Sample) -> Input
         f"The log-density is {terms[bad][0] if bad.any() else 'too large to sum'} {where}, at the "
         f"start ({start}). Either {response!r} holds values that the model cannot produce, or the "
         "start rules them out: check the data, or pass init=."
+        + " NaN in every row often means 0 / 0, as from a start of zero."
+        * np.isnan(terms).all().item()
     )
 
 

@@ -59,6 +59,7 @@ class _Inquiry:
             self._go_on,
             self._search_walls,
             self._rebase,
+            self._polish,
             self._survey,
             self._nudge,
             self._search_kinks,
@@ -130,9 +131,8 @@ class _Inquiry:
         spot = self.spot
         if spot.summit.steps < STEPS_A_RUN or spot.broken.any() or not self._may("stride"):
             return False
-        newton = spot.root @ (spot.summit.gradient @ spot.root)
-        i = int(np.argmax(abs(newton) / spot.extent))
-        best, pace = spot.summit, newton / abs(newton[i])
+        i = int(np.argmax(abs(spot.newton) / spot.extent))
+        best, pace = spot.summit, spot.newton / abs(spot.newton[i])
         for _ in range(60):
             length = 1 if self.terrain.logarithmic[i] else max(abs(best.u[i]), spot.width[i]) / 2
             guesses = (best.u + length * pace, best.u + length * pace * spot.axis(i))
@@ -174,6 +174,16 @@ class _Inquiry:
                 break
             basis[:, spot.free] = basis @ there.root
         return summit.value > spot.value + 1e-3 and self._move_to(u)
+
+    def _polish(self) -> bool:
+        """A maximum very near an edge gains as little as an asymptote, but its steps shrink."""
+        spot = self.spot
+        if (
+            not spot.stationary
+            or not 1e-3 < abs(spot.newton * self.terrain.logarithmic).max() < 0.4
+        ):
+            return False
+        return self._may("polish") and self._climb(spot.u)
 
     def _survey(self) -> bool:
         if not self.spot.stationary:

@@ -92,6 +92,11 @@ class Spot:
         values, axes = self.spectrum
         return axes / np.sqrt(np.maximum(abs(values), EPS))
 
+    @cached_property
+    def newton(self) -> np.ndarray:
+        """Newton's step, turned uphill along any axis of negative curvature."""
+        return self.root @ (self.summit.gradient @ self.root)
+
     def following(self, i: int) -> np.ndarray:
         """The move of one standard error in coordinate ``i``, with the others keeping up."""
         return self.root @ (self.root[i] / np.linalg.norm(self.root[i]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxmle._estimation.problem import Solution
 from jaxmle._likelihood.dataset import Dataset
+from jaxmle._likelihood.law import WrongMass
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._numerics.arrays import Array
 from jaxmle._spec.errors import InputError
@@ -65,7 +66,7 @@ def plot(solution: Solution, ax: Any) -> Any:
     grid = grid[~np.isin(grid, atoms)]
     curve = fitted.density(grid, has_support=has_support)
     if not has_support:
-        _require_plausible(curve * (1 if len(grid) < 2 else np.gradient(grid)), grid, edges)
+        _require_plausible(curve, grid, edges, is_discrete)
     chances = [(a, np.average(y == a, weights=weights), fitted.masses(a).mean()) for a in atoms]
 
     page = Canvas(ax)
@@ -96,8 +97,9 @@ def _nature(fitted: _Fitted, y: np.ndarray) -> tuple[bool, bool, np.ndarray]:
     is_whole = bool((y == y.round()).all())
     try:
         is_atom = fitted.masses(fitted.y) > 0
-    except InputError:
-        if len(fitted.rows) > 1:  # another column may flag censoring, and then this is no density
+    except InputError as error:
+        # Unchecked, a second column may flag censoring, and then this is no density.
+        if isinstance(error, WrongMass) or len(fitted.rows) > 1:
             raise
         halves = fitted.density(fitted.y[:_POINTS] + 0.5, has_support=False)
         is_discrete = is_whole and (not halves.any() or 2 * len(np.unique(fitted.y)) <= len(y))
@@ -127,11 +129,11 @@ def _grid(edges: np.ndarray, is_discrete: bool) -> np.ndarray:
     return np.linspace(edges[0] - margin, edges[-1] + margin, _POINTS)
 
 
-def _require_plausible(masses: np.ndarray, grid: np.ndarray, edges: np.ndarray) -> None:
+def _require_plausible(curve: Array, grid: Array, edges: Array, is_discrete: bool) -> None:
     """With no support to check it on, refuse what is plainly not a normalised density."""
-    inside = np.sort(masses[(edges[0] <= grid) & (grid <= edges[-1])])
-    # One point may sit on a pole.
-    if inside.sum() < 0.2 or inside[:-1].sum() > 1.2:
+    masses = np.sort((curve * np.gradient(grid))[(edges[0] <= grid) & (grid <= edges[-1])])
+    sure = masses if is_discrete else masses[:-1]  # one point may sit on a pole
+    if masses.sum() < 0.2 or sure.sum() > 1.2:
         raise InputError(
             "A density plot needs a logpdf whose total mass is 1. Give it all of its constants, "
             "and give Model a support=."

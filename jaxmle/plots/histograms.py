@@ -11,23 +11,24 @@ _FENCE = 2.5  # how many widths of the middle 80% the axis may reach beyond it
 
 
 def bin_edges(
-    *samples: np.ndarray, count: float | None = None, split: float = np.nan
+    *samples: np.ndarray, count: float | None = None, split: float = np.nan, tail: float = 0
 ) -> np.ndarray:
     """Equal bins for the bulk of all the samples, as fine as the first of them can fill.
 
     Values on a lattice, such as counts or proportions, get a whole number of its points a bin:
     any other width would draw a false comb. ``count`` is the sample's size, if it was thinned.
-    Bins for other values are `split_at` ``split``.
+    Bins for other values are `split_at` ``split``. The share ``tail`` may be cut from each end.
     """
     finite = [kept for sample in samples if len(kept := sample[np.isfinite(sample)])]
     if not finite:
         return np.array([0.0, 1.0])
-    first, ends = finite[0], np.array([_bulk(sample) for sample in finite])
+    first, ends = finite[0], np.array([_bulk(sample, tail) for sample in finite])
     low, high = ends.min(), ends.max()
     if high - low <= 1e-12 * abs(high):
         return low + (abs(low) or 1.0) * np.linspace(-0.21, 0.21, 22)
     spread = np.ptp(np.quantile(first, [0.25, 0.75])) or high - low
-    wanted = (high - low) / (2 * spread) * (count or len(first)) ** (1 / 3)  # Freedman–Diaconis
+    # A little finer than the rule of Freedman and Diaconis, which blurs a peak.
+    wanted = (high - low) / (1.5 * spread) * (count or len(first)) ** (1 / 3)
     width = (high - low) / np.ceil(np.clip(wanted, 5, _MOST_BINS))
     if not (step := _lattice_step(first, high - low)):
         return split_at(np.linspace(low, high, round((high - low) / width) + 1), split)
@@ -62,10 +63,12 @@ def bars(ax: Axes, density: np.ndarray, edges: np.ndarray, **style: Any) -> None
     ax.bar(edges[:-1], density, np.diff(edges), align="edge", snap=False, **style)
 
 
-def axis_name(name: str, edges: np.ndarray, *samples: np.ndarray) -> str:
-    """The name of the axis, which owns up to any values that lie off it."""
+def axis_name(name: str, edges: np.ndarray, *samples: np.ndarray, tail: float = 0) -> str:
+    """The name of the axis, which owns up to the values off it, if they outnumber the tails."""
     off = sum(int(((sample < edges[0]) | (sample > edges[-1])).sum()) for sample in samples)
-    return f"{name}  ({off:,} outlier{'s' * (off > 1)} not shown)" if off else name
+    if off <= 2 * tail * sum(map(len, samples)):
+        return name
+    return f"{name}  ({off:,} outlier{'s' * (off > 1)} not shown)"
 
 
 def normal_curve(ax: Axes, mean: float, sd: float, label: str, bounds: Any) -> None:
@@ -76,7 +79,9 @@ def normal_curve(ax: Axes, mean: float, sd: float, label: str, bounds: Any) -> N
         ax.plot(x, density, color=ink(), linewidth=1.2, label=label)
 
 
-def _bulk(values: np.ndarray) -> tuple[float, float]:
+def _bulk(values: np.ndarray, tail: float) -> tuple[float, float]:
+    cut = int(tail * len(values))
+    values = np.sort(values)[cut : len(values) - cut]
     low, high = np.quantile(values, [0.1, 0.9])
     if low == high:
         return values.min(), values.max()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxmle.study_results import SamplingDistribution
 
 STATISTICS = {"lr": "Likelihood ratio", "wald": "Wald", "score": "Score"}
+_TAIL = 0.001  # the farthest replicates are too few to see, and would only stretch the axis
 
 
 def sampling_distribution(
@@ -37,10 +38,11 @@ def sampling_distribution(
     page, places, note = canvas.entry_panels(ax, layout, labels, (study._se != 0).any(0))
     for panel, i in zip(page.axes, places, strict=True):
         samples = {name: values[:, i] for name, values in estimates.items()}
-        edges = histograms.bin_edges(*samples.values(), split=study._truth[i])
+        edges = histograms.bin_edges(*samples.values(), split=study._truth[i], tail=_TAIL)
         _histograms(panel, layout.labels[i], samples, edges)
         _mark(panel, study._truth[i], "Truth")
-        histograms.normal_curve(panel, *_normal_limit(study, i), _near(edges, layout.bounds, i))
+        if outcomes.has_estimate(study.status).any():
+            histograms.normal_curve(panel, *_normal_limit(study, i), _near(edges, layout.bounds, i))
     return page.finish(without_estimate(study.status), note=note)
 
 
@@ -65,7 +67,7 @@ def bootstrap(
     layout, theta = solution.problem.spec.layout, solution.estimate.theta
     page, places, note = canvas.entry_panels(ax, layout, labels, solution.se != 0)
     for panel, i in zip(page.axes, places, strict=True):
-        edges = histograms.bin_edges(refits[:, i])
+        edges = histograms.bin_edges(refits[:, i], tail=_TAIL)
         _histograms(panel, layout.labels[i], {"Refits": refits[:, i]}, edges)
         _mark(panel, theta[i], "Estimate")
         near = _near(edges, layout.bounds, i)
@@ -85,13 +87,13 @@ def power(result: "Power", *, ax: Any = None) -> Any:
     'Likelihood ratio statistic'
     """
     page, values = Canvas(ax), np.where(np.isnan(result.pvalues), np.nan, result.statistics)
-    edges = histograms.split_at(histograms.bin_edges(values), result.critical)
+    edges = histograms.split_at(histograms.bin_edges(values, tail=_TAIL), result.critical)
     density, rejects = histograms.heights(values, edges), edges[:-1] >= result.critical
     rate = numbers.plus_minus(result.rate, result.mcse)[0]
     histograms.bars(page.ax, density * ~rejects, edges, color="0.5")
     histograms.bars(page.ax, density * rejects, edges, alpha=0.7, label=f"Rejected: {rate}")
     _mark(page.ax, result.critical, f"Critical value at {canvas.percent(result.alpha)}")
-    name = histograms.axis_name(f"{STATISTICS[result.test]} statistic", edges, values)
+    name = histograms.axis_name(f"{STATISTICS[result.test]} statistic", edges, values, tail=_TAIL)
     page.ax.set(xlabel=name, ylabel="Density")
     return page.finish(without_pvalue(result))
 
@@ -116,7 +118,8 @@ def _histograms(ax: Axes, name: str, samples: dict[str, np.ndarray], edges: np.n
             histograms.bars(ax, density, edges, label=label)
         elif density.any():
             ax.stairs(density, edges, color=f"C{k}", linewidth=1.4, label=label, zorder=2)
-    ax.set(xlabel=histograms.axis_name(literal(name), edges, *samples.values()), ylabel="Density")
+    ax.set_xlabel(histograms.axis_name(literal(name), edges, *samples.values(), tail=_TAIL))
+    ax.set_ylabel("Density")
 
 
 def _mark(ax: Axes, value: float, label: str) -> None:

@@ -1,4 +1,4 @@
-"""Run the benchmarks on the devices that JAX finds: ``python -m benchmarks [job ...] [--quick]``."""
+"""Run benchmarks on the devices that JAX finds: ``python -m benchmarks [job ...] [--quick]``."""
 
 import argparse
 import importlib

@@ -131,7 +131,7 @@ def _covariance(problem: Problem) -> str:
     is_one = np.ndim(data.sample.weights) == 1  # a batch keeps no rows
     if kind == "hac" and is_one:
         details.append(f"{lags_of(problem)} lags")
-    if kind == "cluster" and is_one:
+    if kind == "cluster" and is_one and data.clusters is not None:
         counted = data.clusters[data.sample.weights[: data.rows] > 0]
         details.append(f"{len(np.unique(counted)):,} clusters")
     if kind == "expected" and problem.spec.law.simulated:

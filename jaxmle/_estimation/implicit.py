@@ -42,28 +42,32 @@ def _implicit(likelihood: Likelihood, problem: Problem) -> Estimate:
     u, (steps, regular, spoiled) = jax.lax.custom_root(
         stationarity, start, solve, tangent_solve, has_aux=True
     )
-    u = _differentiable_if(regular, u)
     local = derivatives.expansion(likelihood, sample, to_theta)(u)
     factor = whitener(restrict(local.curvature, plan.free)) * plan.free
     theta, root = through_chart(to_theta, u, factor)
     summit = Summit(u, theta, *local, root, steps.astype(int), regular > 0, spoiled > 0)
-    return unreviewed(summit, plan)
+    return _differentiable_if(regular, unreviewed(summit, plan), problem)
 
 
 def _without_matrix(likelihood: Likelihood, problem: Problem) -> Estimate:
     estimate = search_without_matrix(likelihood, jax.lax.stop_gradient(problem))
-    # An unverified point has no derivative, and a zero would pass for one.
+    return _differentiable_if(0.0, estimate, problem)
+
+
+def _differentiable_if(regular: Array, estimate: Estimate, problem: Problem) -> Estimate:
+    """Only a regular maximum has derivatives. Any other gets NaN, as a zero would pass for one."""
     inputs = sum(x.sum() for x in jax.tree.leaves(problem) if x.dtype == float)
-    marker = _differentiable_if(0.0, jnp.where(False, inputs, 0))
-    return estimate._replace(theta=estimate.theta + marker, loglik=estimate.loglik + marker)
+    mark = _zero(regular, inputs)
+    return estimate._replace(
+        theta=estimate.theta + mark, loglik=estimate.loglik + mark, root=estimate.root + mark
+    )
 
 
 @jax.custom_jvp
-def _differentiable_if(regular: Array, u: Array) -> Array:
-    """``u``, whose derivatives are NaN unless the maximum is ``regular``."""
-    return u
+def _zero(regular: Array, inputs: Array) -> Array:
+    return jnp.zeros(())
 
 
-@_differentiable_if.defjvp
+@_zero.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return _differentiable_if(*primals), tangents[1] * jnp.where(primals[0] > 0, 1, jnp.nan)
+    return _zero(*primals), tangents[1] * jnp.where(primals[0] > 0, 0, jnp.nan)

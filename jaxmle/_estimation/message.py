@@ -60,7 +60,7 @@ class _Phrases(dict[str, str]):
     """The phrases about the entries in ``concerned`` that a message may use."""
 
     def __init__(self, estimate: Estimate, labels: Sequence[str], concerned: np.ndarray):
-        names = [f"'{labels[i]}'" for i in np.flatnonzero(concerned)]
+        names = [f"'{labels[i]}'" for i in np.flatnonzero(concerned).tolist()]
         theta, drift = estimate.theta[concerned], estimate.drift[concerned]
         limits = [f"{n} {'falls' if d < 0 else 'grows'}" for n, d in zip(names, drift, strict=True)]
         super().__init__(

@@ -59,7 +59,7 @@ class Specification:
 
 def require_float64() -> None:
     """Refuse to work in float32, where standard errors can be wrong with no sign of it."""
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise InputError(
             "jaxmle needs float64, but JAX's jax_enable_x64 is off. In float32, standard errors "
             "can be wrong with no sign of it. Unset JAX_ENABLE_X64, or set it to 1."

@@ -75,7 +75,7 @@ def _fewest(casts: Casts, works: Callable[[Casts], bool]) -> Casts:
     return casts
 
 
-def _negates_an_integer(jaxpr: core.Jaxpr) -> bool:
+def _negates_an_integer(jaxpr: Any) -> bool:
     """``~event`` traces with an integer too, but gives -1 and -2 where a boolean was meant."""
     return any(
         eqn.primitive.name == "not" and eqn.outvars[0].aval.dtype != bool for eqn in jaxpr.eqns

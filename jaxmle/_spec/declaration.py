@@ -87,6 +87,7 @@ def open_container(value: Any, path: str) -> tuple[dict[Any, Any], Callable[[lis
     if isinstance(value, Mapping):
         keys = list(value)
         return dict(value), lambda members: dict(zip(keys, members, strict=True))
+    structure: Any
     members, structure = jax.tree.flatten_with_path(value, is_leaf=lambda node: node is not value)
     if jax.tree_util.treedef_is_leaf(structure) and members:
         raise InputError(f"Parameter {path!r} must be a number, an array or a domain: {value!r}.")

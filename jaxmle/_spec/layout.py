@@ -64,8 +64,8 @@ class Layout:
         if not isinstance(values, Mapping):
             raise InputError(f"{role} must map names to values, not be a {type(values).__name__}.")
         pieces = [piece for key in values for piece in self._locate(key, values[key], role)]
-        given, theta = np.zeros(self.size, bool), np.zeros(self.size)
-        traced = is_traced(pieces)
+        theta: Array = np.zeros(self.size)
+        given, traced = np.zeros(self.size, bool), is_traced(pieces)
         for span, value in pieces:
             given[span] = True
             if traced:

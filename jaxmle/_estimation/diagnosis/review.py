@@ -96,7 +96,7 @@ class _Inquiry:
     def _record_unbounded(self, concerned: np.ndarray) -> bool:
         self.known.findings[concerned] = Finding.UNBOUNDED
         self.known.drift[concerned] = np.sign(self.spot.u - self.terrain.plan.start)[concerned]
-        return concerned.any()
+        return bool(concerned.any())
 
     def _differentiate_thoroughly(self) -> bool:
         likelihood = self.terrain.likelihood

@@ -32,7 +32,7 @@ def survey(spot: Spot) -> Survey:
     suspects = np.array([free and not _is_quadratic(spot, i) for i, free in enumerate(spot.free)])
     if _follow_ray(spot, suspects & spot.bent & ~spot.terrain.logarithmic, result):
         return result
-    for i in np.flatnonzero(suspects):
+    for i in np.flatnonzero(suspects).tolist():
         if not result.findings[i] and result.better is None:
             _follow_profile(spot, i, result)
     if result.pins.any():

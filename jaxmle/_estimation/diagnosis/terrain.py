@@ -128,7 +128,7 @@ class Spot:
     @cached_property
     def walled(self) -> bool:
         """Whether the support ends so near that its curvature hides every other slope."""
-        sharp = np.flatnonzero(self.bent & (self.width < 1e-3 * self.extent))
+        sharp = np.flatnonzero(self.bent & (self.width < 1e-3 * self.extent)).tolist()
         moves = (side * self.width[i] * self.axis(i) for i in sharp for side in (1, -1))
         return any(np.isinf(self.drop(move)) for move in moves)
 

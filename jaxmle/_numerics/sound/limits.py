@@ -85,7 +85,7 @@ def _interpolated(inside: Node, gap: Sum, term: Node, special: Node, general: No
 
 def _by_forward_differences(inside: Array, gap: Array, *values: Array) -> Array:
     steps = select(inside, gap, 0.0) / _SPACING
-    differences, weight, change = list(values), 1.0, 0.0
+    differences, weight, change = list(values), jnp.ones(()), jnp.zeros(())
     for order in range(_POINTS):
         differences = [b - a for a, b in pairwise(differences)]
         weight = weight * (steps - order) / (order + 1)

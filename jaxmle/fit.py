@@ -80,11 +80,7 @@ class Fit(Displayed):
     def cov(self) -> Array:
         """The covariance of the entries, (K, K); None if the fit was made with none."""
         solution = self._solution
-        if solution.problem.options.covariance is None:
-            return None
-        matrix, bad = solution.covariance_of(), solution.unsupported
-        matrix = (matrix + matrix.swapaxes(-1, -2)) / 2
-        return namespace(matrix).where(bad[..., None] | bad[..., None, :], np.nan, matrix)
+        return None if solution.problem.options.covariance is None else solution.cov
 
     @property
     def loglik(self) -> Array:

@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxmle._display import numbers
 from jaxmle._display.report import Report, Table, frame, report
+from jaxmle._estimation.bias import covariance_name
 from jaxmle._estimation.covariance import lags_of
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.message import describe
-from jaxmle._estimation.problem import Problem
+from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._inference.null_law import Evidence, NullLaw
 from jaxmle._inference.wald import entry_limits
 
@@ -49,7 +50,7 @@ def summary(fit: "Fit", *, level: float = 0.95) -> Report:
         _table(fit, level),
         *_maxima(fit),
         alerts=[failure(fit)],
-        facts=facts | {"covariance": _covariance(problem)},
+        facts=facts | {"covariance": _covariance(fit._solution)},
         notes=_notes(problem),
     )
 
@@ -125,7 +126,8 @@ def _maxima(fit: "Fit") -> list[Table]:
     return [Table(index, columns, f"The starts led to {len(found)} distinct results:")]
 
 
-def _covariance(problem: Problem) -> str:
+def _covariance(solution: Solution) -> str:
+    problem = solution.problem
     kind, data = problem.options.covariance, problem.data
     details = [] if problem.options.df is None else [f"t on {problem.options.df:g} df"]
     is_one = np.ndim(data.sample.weights) == 1  # a batch keeps no rows
@@ -136,7 +138,7 @@ def _covariance(problem: Problem) -> str:
         details.append(f"{len(np.unique(counted)):,} clusters")
     if kind == "expected" and problem.spec.law.simulated:
         details.append("simulated")
-    return ", ".join([str(kind).lower(), *details])
+    return ", ".join([str(covariance_name(solution)).lower(), *details])
 
 
 def _notes(problem: Problem) -> list[str]:
@@ -165,7 +167,7 @@ def _batch_summary(fit: "Fit") -> Report:
         f"{len(status):,} maximum-likelihood fits of {solution.problem.spec.name}",
         Table(list(map(str, _fit_names(fit)[shown])), columns, "Estimates (standard errors)"),
         alerts=[failure(fit)],
-        facts={"covariance": _covariance(solution.problem)},
+        facts={"covariance": _covariance(solution)},
         notes=[*_notes(solution.problem), "Only the first are shown: see to_frame()." * is_cut],
     )
 

@@ -117,7 +117,7 @@ def sampling_distribution(
     with running("sampling_distribution", devices) as runner:
         theta, se, status, others = run_study(study, numbers, estimators, runner)
     is_own = target is None and study.source.shared.keys().isdisjoint(EXTRAS)
-    rows = bound_rows(spec, Design(study.source.rows, data)) if is_own and truth is None else None
+    rows = bound_rows(spec, study.design) if is_own and truth is None else None
     return SamplingDistribution(
         numbers,
         study.source.rows,

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxmle as jm
+from tests.cases.common import LINE
 from tests.simulation_models import (
     AR1,
     DOSES,
@@ -238,3 +239,13 @@ def test_progress_is_shown_only_to_a_terminal(capsys, monkeypatch):
 def test_refusals(options, words):
     with pytest.raises(jm.InputError, match=words):
         normal_study(**{"reps": 10} | options)
+
+
+def test_frequency_weights_in_a_study_are_repeated_rows():
+    truth, femur, counts = {"alpha": 0, "beta": 1, "sigma": 2}, np.arange(6.0), [0, 1, 2, 3, 9, 5]
+    common = {"model": LINE, "params": truth, "reps": 50, "seed": 0}
+    weighted = jm.sampling_distribution(
+        data={"femur": femur, "w": counts}, fit_options={"freq_weights": "w"}, **common
+    )
+    repeated = jm.sampling_distribution(data={"femur": np.repeat(femur, counts)}, **common)
+    assert weighted.summary() == repeated.summary()

@@ -18,12 +18,15 @@ from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Independent, Likelihood, Sample
 from jaxmle._numerics import blocks, rows
 from jaxmle._numerics.arrays import Array
-from jaxmle._numerics.trust_region import CONVERGED_GAIN, Local, Stop, ascend
+from jaxmle._numerics.trust_region import Local, Stop, ascend
 
 _SUBSAMPLE = 16384
 _SUBSAMPLE_STEPS = 200
 _MANY_PARAMETERS = 16  # with more, a pass without the Hessian saves enough to compile it
 _CHEAP_STEPS = 30
+# The last Newton step is taken but not evaluated. Over 1e-5 standard errors, the curvature of so
+# many rows hardly changes.
+_ENOUGH = 5e-11
 
 
 def is_large(likelihood: Likelihood, sample: Sample) -> bool:
@@ -88,7 +91,9 @@ class _Passes:
         return self._sum(u, curved=False)._replace(curvature=np.zeros(()))
 
     def ascend(self, plan: Plan, steps: int) -> Stop:
-        return ascend(self.exact, plan.start, plan.free, steps, plan.scaled, probe=self.slope)
+        return ascend(
+            self.exact, plan.start, plan.free, steps, plan.scaled, probe=self.slope, enough=_ENOUGH
+        )
 
     def _sum(self, u: np.ndarray, *, curved: bool) -> Local:
         program = self._likelihood.program(_block_sum, self._mesh, curved)
@@ -157,7 +162,7 @@ def _cheap_steps(
     for steps in range(_CHEAP_STEPS):
         move = inverse @ slope
         point, gain = u + whitener @ move, move @ slope / 2
-        if gain**2 < CONVERGED_GAIN * last_gain / 3:  # at this rate, the next point is the top
+        if gain**2 < _ENOUGH * last_gain / 3:  # at this rate, the next point is the top
             return point, steps + 1
         there = whole.slope(point)
         left = np.where(free, there.gradient, 0) @ whitener

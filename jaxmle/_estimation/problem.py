@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmle._estimation.estimate import Estimate
 from jaxmle._estimation.plan import MAX_STEPS, Plan, plan_from
+from jaxmle._estimation.spread import Spread
 from jaxmle._likelihood.dataset import Dataset, whole_number
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array, namespace
@@ -62,24 +63,22 @@ class Solution(NamedTuple):
     maxima: Estimate | None = None  # the distinct results of several starts, best first
     groups: Groups | None = None
 
-    def covariance_of(self, jacobian: Array | None = None) -> Array:
-        """The covariance of ``theta``, or of functions of it. Nothing is masked by findings."""
-        root = self.estimate.root if jacobian is None else jacobian @ self.estimate.root
-        return (root if self.meat is None else root @ self.meat) @ root.swapaxes(-1, -2)
-
     @property
     def unsupported(self) -> Array:
         """The entries that have no standard error."""
-        return (self.estimate.findings > 0) | (self.problem.options.covariance is None)
+        return self.estimate.findings >= (0 if self.problem.options.covariance is None else 1)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the entries; NaN in the row and the column of one that has none."""
+        matrix, bad = Spread(self.estimate.root, self.meat).cov, self.unsupported
+        return namespace(matrix).where(bad[..., None] | bad[..., None, :], np.nan, matrix)
 
     @property
     def se(self) -> Array:
         """The standard error of each entry: zero if it is fixed, NaN if it has none."""
-        root, xp = self.estimate.root, namespace(self.estimate.root, self.meat)
-        variance = ((root if self.meat is None else root @ self.meat) * root).sum(-1)
-        # The square root has no derivative at zero, which would spoil those of the other entries.
-        se = xp.where(variance <= 0, 0, xp.sqrt(xp.where(variance <= 0, 1, variance)))
-        return xp.where(self.unsupported, np.nan, se)
+        se = Spread(self.estimate.root, self.meat).se
+        return namespace(se).where(self.unsupported, np.nan, se)
 
 
 def choose(value: Any, valid: tuple[Any, ...], role: str) -> Any:

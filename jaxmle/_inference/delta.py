@@ -1,33 +1,10 @@
 """The delta method. Everything here takes leading batch axes, and can be traced."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxmle._estimation.problem import Solution
+from jaxmle._estimation.spread import Spread
 from jaxmle._numerics.arrays import Array, namespace
-
-
-class Spread(NamedTuple):
-    """The covariance of m functions, as ``root @ meat @ root.T``. A row with none is NaN."""
-
-    root: Array
-    meat: Array | None
-
-    @property
-    def cov(self) -> Array:
-        matrix = self._left @ self.root.swapaxes(-1, -2)
-        return (matrix + matrix.swapaxes(-1, -2)) / 2
-
-    @property
-    def se(self) -> Array:
-        xp, variance = namespace(*self), (self._left * self.root).sum(-1)
-        # The square root has no derivative at zero, which would spoil those of the other rows.
-        return xp.sqrt(xp.where(variance <= 0, 1, variance)) * (variance > 0)
-
-    @property
-    def _left(self) -> Array:
-        return self.root if self.meat is None else self.root @ self.meat
 
 
 def spread(solution: Solution, jacobian: Array) -> Spread:

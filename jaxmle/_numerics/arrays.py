@@ -15,9 +15,18 @@ State = TypeVar("State")
 EPS = float(np.finfo(np.float64).eps)
 
 
+class _TracerTypes(dict[type, bool]):
+    def __missing__(self, kind: type) -> bool:
+        return self.setdefault(kind, issubclass(kind, jax.core.Tracer))
+
+
+_TRACERS, _leaves = _TracerTypes(), jax.tree_util.tree_leaves
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, so that its value cannot be read."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    # Small fits ask this dozens of times, so it avoids every generic step that it can.
+    return any(map(_TRACERS.__getitem__, map(type, _leaves(trees))))
 
 
 def namespace(*trees: Any) -> Any:

@@ -13,7 +13,7 @@ from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array, is_traced
-from jaxmle._simulation.chunk import Chunk, read_extras
+from jaxmle._simulation.chunk import FREQUENCIES, Chunk, as_user_table, read_extras
 from jaxmle._simulation.runner import Lanes, require_room
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -116,6 +116,32 @@ def affordable(rows: int) -> int:
     """``rows``, unless one sample of that size is too large for the memory."""
     require_room(_WORKING_COPIES * rows, f"A sample of n = {rows:,} rows", "Ask for fewer rows.")
     return rows
+
+
+def written_out(table: Columns) -> Columns:
+    """The table with a row for each observation, in place of its frequencies."""
+    counts = table[FREQUENCIES]
+    if (counts % 1).any():
+        raise InputError("Draws from a model need freq_weights that are whole numbers.")
+    affordable(int(counts.sum()))
+    others = (name for name in table if name != FREQUENCIES)
+    return {name: np.repeat(table[name], counts.astype(int), axis=0) for name in others}
+
+
+def without_frequencies(
+    spec: Specification, target: Specification, design: Design, options: Mapping[str, Any]
+) -> tuple[Design, dict[str, Any]]:
+    """The same study with its rows repeated, so that each observation gets a draw of its own."""
+    spec.likelihood.require_independent_rows("Weighting")
+    if design.is_random:
+        raise InputError("With data as a function, have it repeat rows in place of freq_weights.")
+    columns, rows = read_covariates(spec, *design)
+    extras = read_extras(design.data, rows, options)
+    table = as_user_table(spec, columns)
+    table |= as_user_table(target, _covariates_for(target, design.data, rows))
+    table = written_out(table | extras)
+    weights = {name.strip("()"): table.pop(name, None) for name in extras}
+    return Design(int(extras[FREQUENCIES].sum()), table or None), {**options, **weights}
 
 
 @dataclass(frozen=True)

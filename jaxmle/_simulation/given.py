@@ -74,9 +74,10 @@ def _column(spec: Specification, name: str, source: Any, leading: tuple[int, ...
     column = spec.schema.convert(name, source)
     if column.shape[: len(leading)] != leading:
         advice = "is batched" if len(leading) > 1 else "is not named in batched="
+        cure = f" If it differs between data sets, pass batched=[{name!r}]." * (len(leading) == 1)
         raise InputError(
             f"{spec.schema.source(name)!r} {advice}, so its shape must begin with {leading}, but "
-            f"it is {column.shape}."
+            f"it is {column.shape}.{cure}"
         )
     return column
 
@@ -193,7 +194,9 @@ def read_grouped(
     tables.refuse_misalignment({**spec.schema.sources(data, names), "by": column})
     (codes, labels), rows = tables.to_codes(column, name), len(columns[spec.schema.response])
     if len(codes) != rows:
-        raise InputError(f"by has {len(codes)} rows, but the data have {rows}.")
+        raise InputError(
+            f"by has {len(codes)} rows, but the data have {rows}. It takes one column."
+        )
     table = columns | {f"({role})": values for role, values in weights.items()}
     table |= read_extras(data, rows, {"cluster": options["cluster"]})
     if CLUSTERS in table:

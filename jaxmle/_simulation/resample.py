@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxmle._estimation.covariance import usable_theta
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._likelihood.law.uniforms import read_seed, uniforms
 from jaxmle._numerics.arrays import Array
 from jaxmle._simulation.chunk import CLUSTERS, FREQUENCIES, Chunk, Source, table_of
-from jaxmle._simulation.draws import Drawn, affordable
+from jaxmle._simulation.draws import Drawn, written_out
 from jaxmle._simulation.runner import Lanes
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -28,7 +29,7 @@ def cases(problem: Problem, seed: Any) -> Source:
     if (counts := table.get(FREQUENCIES)) is not None:
         if (counts % 1).any() or counts.sum() > max(_ALWAYS_REPEATED, 4 * len(counts)):
             return _Recounted(table, np.asarray(seed), len(counts))
-        table = _written_out(table)
+        table = written_out(table)
     rows = len(table[problem.spec.schema.response])
     return Drawn(problem.spec, {}, Partial(_draw_rows, jax.device_put(table)), seed, rows)
 
@@ -53,7 +54,7 @@ def parametric(solution: Solution, seed: Any) -> Drawn:
     shared = covariates_of(solution.problem)
     rows = round(float(solution.problem.data.counts.sum()))
     columns = {name: shared[name] for name in solution.problem.data.columns if name in shared}
-    draw = spec.law.drawer(estimate.theta, columns, rows)
+    draw = spec.law.drawer(usable_theta(solution.problem, estimate), columns, rows)
     return Drawn(spec, jax.device_put(shared), draw, read_seed(seed), rows)
 
 
@@ -61,17 +62,8 @@ def covariates_of(problem: Problem) -> Columns:
     """All but the response, with a row for each observation."""
     table = table_of(problem.data)
     table.pop(CLUSTERS, None)
-    if (table.get(FREQUENCIES, np.ones(1)) % 1).any():
-        raise InputError("Draws from a fitted model need freq_weights that are whole numbers.")
     del table[problem.spec.schema.response]
-    return _written_out(table) if FREQUENCIES in table else table
-
-
-def _written_out(table: Columns) -> Columns:
-    counts = table[FREQUENCIES]
-    affordable(int(counts.sum()))
-    others = (name for name in table if name != FREQUENCIES)
-    return {name: np.repeat(table[name], counts.astype(int), axis=0) for name in others}
+    return written_out(table) if FREQUENCIES in table else table
 
 
 def _pick(key: Array, count: int) -> Array:

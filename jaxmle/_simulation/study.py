@@ -31,6 +31,7 @@ class Study(NamedTuple):
     recipe: Recipe
     truth: np.ndarray  # of the fitted model's entries; NaN where it is unknown
     has_sampling_weights: bool
+    design: Design
 
 
 def read_study(
@@ -44,6 +45,8 @@ def read_study(
 ) -> Study:
     """Check a study. Its fits start from the truth, where that is known."""
     theta, options = spec.layout.flatten(params), read_fit_options(fit_options, "fit_options")
+    if options["freq_weights"] is not None:
+        design, options = draws.without_frequencies(spec, target or spec, design, options)
     source = draws.from_model(spec, theta, design, seed, target=target, options=options)
     known = theta if target is None else np.full(target.layout.size, np.nan)
     layout = (target or spec).layout
@@ -53,9 +56,8 @@ def read_study(
         known = np.where(given, values, known)
     near = theta if target is None or target is spec else None
     extras = {name: np.asarray(v) for name, v in source.shared.items() if name in EXTRAS}
-    return Study(
-        source, read_recipe(target or spec, extras, options, near), known, SAMPLING in extras
-    )
+    recipe = read_recipe(target or spec, extras, options, near)
+    return Study(source, recipe, known, SAMPLING in extras, design._replace(n=source.rows))
 
 
 def run_study(study: Study, numbers: range, estimators: Any, runner: Runner) -> tuple[Any, ...]:

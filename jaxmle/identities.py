@@ -148,7 +148,7 @@ class IdentityCheck(Displayed):
         return f"Likely causes: {'; or '.join([*causes, *_SHARED_CAUSES])}."
 
     def _notes(self) -> list[str]:
-        notes = ["mcse is the Monte Carlo error of the difference, and z allows for skewness."]
+        notes = ["mcse is the Monte Carlo error of the difference, and z allows for its tails."]
         if self._found.unseen:
             notes.append(
                 f"The information on {listing(self._found.unseen)} comes from events too rare "

@@ -1,35 +1,25 @@
-"""The score identities by Monte Carlo: each entry's discrepancy, and one p-value for them all.
-
-The identities hold for each independent piece of a sample, a row or a whole series. So products of
-scores are summed piece by piece: the cross terms of a whole sample's score would add only noise,
-and skewed noise at that.
-"""
+"""The score identities by Monte Carlo: each entry's discrepancy, and one p-value for them all."""
 
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
-from jaxmle._likelihood import derivatives, evaluation
+from jaxmle._likelihood import evaluation
 from jaxmle._likelihood.law import WrongMass
-from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array
-from jaxmle._numerics.rowwise.sums import add_up
-from jaxmle._simulation import draws
-from jaxmle._simulation.chunk import dataset_of
-from jaxmle._simulation.draws import Design, Drawn
-from jaxmle._simulation.runner import Lanes, Runner, require_room
+from jaxmle._simulation import discrepancies, draws
+from jaxmle._simulation.discrepancies import Sums
+from jaxmle._simulation.draws import Design
+from jaxmle._simulation.runner import Runner, require_room
 from jaxmle._spec.errors import InputError
-from jaxmle._spec.schema import Columns
 
 IDENTITIES = ("E[score] = 0", "Var[score] = −E[Hessian]", "−E[Hessian] = I(θ)")
-_MOST_CORRELATED = 400  # among more entries than this, correlations are ignored
 _TAIL_SAMPLES = 500
-_FEW_ENTRIES = 6  # up to which one loop over the rows beats a batch of matrix products
+_TAIL_ALLOWANCE = 1.5  # set by simulation, on Pareto tails of index 2 to 4 and on lighter ones
+_MOST_WIDENING = 2
 
 
 class Entries(NamedTuple):
@@ -60,14 +50,6 @@ class Findings(NamedTuple):
     unseen: list[str]  # entries whose variance could not be tested
 
 
-class _Sums(NamedTuple):
-    """Of each replicate's discrepancies ``x``, which start with the score."""
-
-    count: Array
-    powers: Array  # of x, x² and x³
-    products: Array  # of the leading entries of x
-
-
 def check(
     spec: Specification, theta: Array, design: Design, numbers: range, seed: Any, runner: Runner
 ) -> Findings:
@@ -84,9 +66,7 @@ def check(
         with suppress(InputError):
             information = evaluation.expected_information(spec, theta, source.shared, source.rows)
     centre = np.zeros((size, size)) if information is None else information
-    # One pass over a chunk is so quick that it takes more lanes to hide the cost of the calls.
-    width = runner.width(source.rows // 4, size)
-    sums = runner.total(lambda lanes: _sum_chunk(source, theta, centre, lanes), numbers, width)
+    sums = discrepancies.total(source, theta, centre, numbers, runner)
     pieces = 1 if spec.density.dependent else source.rows
     with np.errstate(all="ignore"):
         score, cov, observed, entries, pvalue = _judge(spec, sums, information, pieces)
@@ -99,56 +79,8 @@ def check(
     )
 
 
-def _sum_chunk(source: Drawn, theta: Array, centre: np.ndarray, lanes: Lanes) -> _Sums:
-    chunk, spec = source.chunk(lanes), source.spec
-    shared = spec, theta, centre, chunk.shared
-    for likelihood in (spec.likelihood, spec.likelihood.thorough):
-        x = np.asarray(lanes.map(likelihood, _discrepancies, shared, chunk.own))[lanes.wanted]
-        if np.isfinite(x.sum()):
-            break
-    else:
-        x = x[np.isfinite(x).all(1)]
-    # Small products avoid BLAS, whose threads would wake and spin on the cores that XLA needs.
-    x = np.ascontiguousarray(x.T)
-    leading, square = x if len(x) <= _MOST_CORRELATED else x[: len(theta)], x * x
-    powers = np.array([x.sum(1), square.sum(1), np.einsum("ir,ir->i", square, x)])
-    products = np.einsum("ir,jr->ij", leading, leading, optimize=len(leading) > 40)
-    return _Sums(np.array(x.shape[1]), powers, products)
-
-
-def _discrepancies(likelihood: Likelihood, shared: Any, own: Columns) -> Array:
-    """The score, its products less the information, and that less its expectation."""
-    (spec, theta, centre, columns), layout = shared, likelihood.layout
-    sample = dataset_of(spec, columns | own).sample
-    local = derivatives.rowwise_expansion(likelihood, sample, lambda u: u)(theta)
-    upper, observed = np.triu_indices(len(theta)), layout.project_matrix(local.curvature)
-    variance = layout.project_matrix(
-        likelihood.summed(partial(_products, likelihood, theta), sample)
-    )
-    parts = layout.project(local.gradient), (variance - observed)[upper], (observed - centre)[upper]
-    # Where the log-density is minus infinity, autodiff gives a harmless-looking zero.
-    return jax.numpy.concatenate(parts) + 0 * local.value
-
-
-def _products(likelihood: Likelihood, theta: Array, sample: Sample) -> Array:
-    """The sum over independent pieces of the outer product of the score."""
-
-    def pieces(theta: Array) -> Array:
-        return likelihood.each(lambda *at: likelihood.density(*at).sum(), theta, sample)
-
-    # Rows run along the last axis, where the arithmetic is vectorised.
-    scores = jax.vmap(lambda axis: jax.jvp(pieces, (theta,), (axis,))[1])(np.eye(len(theta)))
-    if len(theta) > _FEW_ENTRIES:
-        return scores @ scores.T
-    row, column = np.triu_indices(len(theta))
-    parts = [scores[i] * scores[j] for i, j in zip(row, column, strict=True)]
-    places = np.zeros((len(theta),) * 2, int)
-    places[row, column] = places[column, row] = np.arange(len(parts))
-    return add_up(parts)[places]
-
-
 def _judge(
-    spec: Specification, sums: _Sums, information: np.ndarray | None, pieces: int
+    spec: Specification, sums: Sums, information: np.ndarray | None, pieces: int
 ) -> tuple[Any, ...]:
     """The three moments, the table of entries, and the p-value."""
     size, count, mean = spec.layout.size, sums.count, sums.powers[0] / sums.count
@@ -180,20 +112,22 @@ def _judge(
     return mean[:size], cov[:size, :size], observed, entries, pvalue
 
 
-def _standardise(sums: _Sums, unit: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+def _standardise(sums: Sums, unit: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each discrepancy's Monte Carlo error, its z, and the spread of that z under the identities.
 
     Draws that missed a rare event understate every variance, so theory sets a floor under each:
     the information ``unit`` for the scores, and ``floor`` for the rest.
     """
-    (mean, square, cube), count, size = sums.powers / sums.count, sums.count, len(unit)
+    (mean, square, cube, fourth), count, size = sums.powers / sums.count, sums.count, len(unit)
     variance = np.maximum(square - mean**2, 0) * count / (count - 1)
     used = np.maximum(variance, np.concatenate([unit * (variance[:size] < unit / 2), floor]))
     spread = np.nan_to_num(np.sqrt(variance / used))
     spread[:size] = 1
     skewness = np.nan_to_num((cube - 3 * mean * square + 2 * mean**3) / used**1.5)
-    mcse = np.sqrt(used / count)
-    return mcse, _as_normal(mean / mcse, skewness * (variance > used / 4), count), spread
+    central = fourth - 4 * mean * cube + 6 * mean**2 * square - 3 * mean**4
+    heaviness = np.maximum(np.nan_to_num(central / used**2) - 3 - skewness**2, 0)
+    mcse, trusted = np.sqrt(used / count), variance > used / 4
+    return mcse, _as_normal(mean / mcse, skewness * trusted, heaviness * trusted, count), spread
 
 
 def _correlation(cov: np.ndarray) -> np.ndarray:
@@ -203,13 +137,20 @@ def _correlation(cov: np.ndarray) -> np.ndarray:
     return correlation
 
 
-def _as_normal(t: np.ndarray, skewness: np.ndarray, count: int) -> np.ndarray:
-    """Normal deviates for studentised means of skewed values.
+def _as_normal(
+    t: np.ndarray, skewness: np.ndarray, heaviness: np.ndarray, count: int
+) -> np.ndarray:
+    """Normal deviates for studentised means of skewed and heavy-tailed values.
 
-    The cubic is from Hall (1992), "On the removal of skewness by transformation".
+    The cubic is from Hall (1992), "On the removal of skewness by transformation". Beyond that, a
+    sample from a heavy tail has usually missed the values that would balance its mean and raise its
+    variance. Its ``heaviness``, the excess kurtosis less the squared skewness, shows the risk, and
+    is nothing for values that are merely rare. The allowance is capped, so gross failures stand.
     """
     bend = skewness / (3 * np.sqrt(count))
-    t = np.where(np.isfinite(t), t + bend * t**2 + bend**2 * t**3 / 3 + bend / 2, t)
+    widening = np.sqrt(np.fmin(1 + _TAIL_ALLOWANCE * t**2 * heaviness / count, _MOST_WIDENING**2))
+    cubic = t + bend * t**2 + bend**2 * t**3 / 3 + bend / 2
+    t = np.where(np.isfinite(t), cubic / widening, t)
     z = -np.sign(t) * special.ndtri(special.stdtr(count - 1, -abs(t)))
     return np.where(np.isfinite(z), z, t)
 

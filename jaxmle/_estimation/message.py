@@ -17,7 +17,7 @@ _WORDS = {
     'parameter, or try bias="firth".',
     Finding.NO_DERIVATIVE: "The derivatives in {names} are not finite where the search stopped. "
     "Try another start, or look for a root, a logarithm or a division at zero in logpdf.",
-    Finding.UNSETTLED: "After {steps} steps the score for {names} is still not zero. Try a better "
+    Finding.UNSETTLED: "After {steps} the score for {names} is still not zero. Try a better "
     "start, a larger max_steps, or centring and rescaling the data.",
     Finding.FLAT: "The likelihood is flat in {names}{combination}, so the data do not determine "
     "{them}. Look for collinear columns, an empty category or a redundant parameter; drop one, "
@@ -36,10 +36,10 @@ _WORDS = {
 }
 
 _WITHOUT_FINDINGS = {
-    Status.CONVERGED: "Converged to a regular maximum in {steps} steps.",
-    Status.STALLED: "The search ended after {steps} steps, short of a maximum. Try a better start "
+    Status.CONVERGED: "Converged to a regular maximum in {steps}.",
+    Status.STALLED: "The search ended after {steps}, short of a maximum. Try a better start "
     "or a larger max_steps, and check that every row has a finite log-density at the start.",
-    Status.UNVERIFIED: "The search ended after {steps} steps, but could not check that this is a "
+    Status.UNVERIFIED: "The search ended after {steps}, but could not check that this is a "
     "regular maximum. For a diagnosis, fit with a covariance and outside jit, vmap and grad.",
 }
 
@@ -52,7 +52,7 @@ def describe(estimate: Estimate, labels: Sequence[str]) -> str:
         if (estimate.findings == finding).any()
     ]
     return " ".join(sentences) or _WITHOUT_FINDINGS[Status(int(estimate.status))].format(
-        steps=estimate.steps
+        steps=_steps(estimate)
     )
 
 
@@ -66,11 +66,15 @@ class _Phrases(dict[str, str]):
         super().__init__(
             names=_join(names),
             them="it" if len(names) == 1 else "them",
-            steps=str(estimate.steps),
+            steps=_steps(estimate),
             values=_join([f"{name} (at {v:.6g})" for name, v in zip(names, theta, strict=True)]),
             limits=f"{_join(limits)} without bound",
             combination=_combination(names, drift),
         )
+
+
+def _steps(estimate: Estimate) -> str:
+    return f"{estimate.steps} step{'s' * int(estimate.steps != 1)}"
 
 
 def _combination(names: list[str], drift: np.ndarray) -> str:

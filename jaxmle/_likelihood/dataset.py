@@ -125,6 +125,8 @@ def read_covariates(spec: Specification, n: Any, data: Any) -> tuple[Columns, in
     require_float64()
     if n is not None:
         n = whole_number(n, "n")
+    if callable(data):
+        raise InputError("Here data must be the covariates themselves, not a function.")
     if data is None and n is None:
         raise InputError("Give n=, the number of rows, or data=, the covariates.")
     # A sampler may draw any column of the log-density, so only its own are sure to be needed.

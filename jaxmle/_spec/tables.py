@@ -76,7 +76,10 @@ def _to_numpy(column: Any, name: str) -> np.ndarray:
     try:
         return np.asarray(column)
     except ValueError as error:
-        raise InputError(f"The rows of column {name!r} are not all of one shape.") from error
+        raise InputError(
+            f"The rows of column {name!r} are not all of one shape. For data sets of unequal "
+            "sizes, make one long table and use fit_many(by=...)."
+        ) from error
 
 
 def _objects_to_floats(column: np.ndarray, name: str) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from jaxmle._display import html, text
 from jaxmle._display.text import printable
@@ -10,7 +11,8 @@ from jaxmle._display.text import printable
 _MOST_ROWS = 60
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Table:
     """Cells that are already text, by column heading."""
 
     index: Sequence[str]

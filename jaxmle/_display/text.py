@@ -28,7 +28,7 @@ def render(
 
 
 def _wrap(text: str, mark: str = "") -> str:
-    indent = {"initial_indent": mark, "subsequent_indent": mark}
+    indent: dict[str, Any] = {"initial_indent": mark, "subsequent_indent": mark}
     return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indent)
 
 

@@ -76,7 +76,7 @@ def _qq(fit: "Fit", level: float, seed: Any, ax: Any) -> Any:
     size, page = len(residuals), Canvas(ax, size=(4.2, 4))
     ranks = np.arange(1, size + 1)
     if size > _MOST_POINTS:  # thinned where the points would only overlap
-        scores = np.linspace(*special.ndtri([0.5 / size, 1 - 0.5 / size]), _MOST_POINTS)
+        scores = special.ndtri(0.5 / size) * np.linspace(-1, 1, _MOST_POINTS)
         ranks = np.unique(np.ceil(size * special.ndtr(scores))).astype(int)
     normal = special.ndtri((ranks - 0.375) / (size + 0.25))
     if not fit._solution.problem.data.has_sampling_weights:
@@ -125,7 +125,7 @@ def _batch_estimates(fit: "Fit", labels: Labels, level: float, ax: Any) -> Any:
     for panel, i in zip(page.axes, places, strict=True):
         _intervals(panel, theta[:, i], limits[:, i])
         canvas.name_rows(panel, fit.groups or range(len(theta)), most=12)
-        panel.set_ylabel("Data set" if fit.groups is None else literal(solution.groups.name))
+        panel.set_ylabel(literal(solution.groups.name) if solution.groups else "Data set")
         panel.set_xlabel(f"{literal(layout.labels[i])} and {canvas.percent(level)} interval")
     failed = np.count_nonzero(status)
     alert = f"Not CONVERGED: {failed:,} of {len(status):,} fits" * bool(failed)

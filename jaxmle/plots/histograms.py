@@ -74,7 +74,8 @@ def axis_name(name: str, edges: np.ndarray, *samples: np.ndarray, tail: float = 
 def normal_curve(ax: Axes, mean: float, sd: float, label: str, bounds: Any) -> None:
     """A normal density within ``bounds``, if there is one."""
     if np.isfinite(mean) and 0 < sd < np.inf:
-        x = np.linspace(*np.clip([mean - 3.5 * sd, mean + 3.5 * sd], *bounds), 200)
+        low, high = np.clip([mean - 3.5 * sd, mean + 3.5 * sd], *bounds)
+        x = np.linspace(low, high, 200)
         density = np.exp(-(((x - mean) / sd) ** 2) / 2) / (sd * np.sqrt(2 * np.pi))
         ax.plot(x, density, color=ink(), linewidth=1.2, label=label)
 

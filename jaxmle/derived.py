@@ -1,7 +1,7 @@
 """``Derived``: a function of the parameters, with its uncertainty."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
+from jaxmle._estimation.bias import covariance_name
 from jaxmle._estimation.problem import Solution, choose
 from jaxmle._inference import delta
 from jaxmle._inference.function import Function, read_function
@@ -32,6 +33,8 @@ class Derived(Displayed):
     value: Array
     se: Array
     """NaN where the function reads an entry that has no standard error."""
+    labels: tuple[str, ...]
+    """The names of the results, and so of the rows of `cov`."""
     _spread: delta.Spread
     _solution: Solution
     _g: Callable[..., Any] | None
@@ -39,14 +42,28 @@ class Derived(Displayed):
 
     @classmethod
     def of(
-        cls, solution: Solution, function: Function, g: Callable[..., Any], name: str
+        cls,
+        solution: Solution,
+        function: Function,
+        g: Callable[..., Any],
+        name: str,
+        labels: Iterable[str] | None,
     ) -> "Derived":
         """The delta method for one function."""
         value, jacobian = function.expand(solution.estimate.theta)
         spread = delta.spread(solution, jacobian + 0 * value[..., None])
         shape = value.shape[:-1] + function.shape
         value, se = (x.reshape(shape)[()] for x in (value, spread.se))
-        return cls(name, value, se, spread, solution, g, function)
+        return cls(
+            name,
+            value,
+            se,
+            _read_labels(labels, name, function.shape),
+            spread,
+            solution,
+            g,
+            function,
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A lambda does not pickle. Without it, only profiles are lost."""
@@ -55,13 +72,6 @@ class Derived(Displayed):
         except (pickle.PicklingError, AttributeError, TypeError):
             g = None
         return vars(replace(self, _g=g, _frozen=None))
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The names of the results, and so of the rows of `cov`."""
-        shape = np.shape(self.value)[self._solution.estimate.status.ndim :]
-        places = [",".join(map(str, at)) for at in np.ndindex(shape)]
-        return tuple(f"{self.name}[{place}]" if place else self.name for place in places)
 
     @property
     def cov(self) -> Array:
@@ -110,9 +120,10 @@ class Derived(Displayed):
         if is_traced(self.value, self.se):
             return report(title, notes=["Its values are being traced."])
         columns = self._columns()
+        columns |= {"2.5%": columns.pop("low"), "97.5%": columns.pop("high")}
         cells = {name: numbers.rounded_each(x, columns["se"]) for name, x in columns.items()}
         alerts = [status_alert(self._solution)]
-        facts = {"covariance": self._solution.problem.options.covariance, "limits": "95% Wald"}
+        facts = {"covariance": covariance_name(self._solution), "limits": "95% Wald"}
         return report(title, Table(self._index(), cells), alerts=alerts, facts=facts)
 
     def to_frame(self) -> Any:
@@ -128,7 +139,7 @@ class Derived(Displayed):
         return {"estimate": np.ravel(self.value), "se": np.ravel(self.se), "low": low, "high": high}
 
     def _index(self) -> list[str]:
-        fits = [",".join(map(str, at)) for at in np.ndindex(self._solution.estimate.status.shape)]
+        fits = _places(self._solution.estimate.status.shape)
         return [f"{at}: {label}" if at else label for at in fits for label in self.labels]
 
     def _components(self) -> list[Component]:
@@ -136,3 +147,18 @@ class Derived(Displayed):
             raise InputError("The function was lost in a pickle. Call derive again to profile it.")
         function = self._frozen or read_function(self._solution.problem.spec.layout, self._g, "g")
         return [Component(function, row) for row in range(len(self.labels))]
+
+
+def _read_labels(labels: Any, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+    places = _places(shape)
+    if labels is None:
+        return tuple(f"{name}[{place}]" if place else name for place in places)
+    many = isinstance(labels, Iterable) and not isinstance(labels, str)
+    names = tuple(map(str, labels if many else [labels]))
+    if not len(names) == len(set(names)) == len(places):
+        raise InputError(f"labels must be {len(places)} distinct names, one for each result of g.")
+    return names
+
+
+def _places(shape: tuple[int, ...]) -> list[str]:
+    return [",".join(map(str, at)) for at in np.ndindex(shape)]

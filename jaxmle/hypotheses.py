@@ -10,6 +10,7 @@ import numpy as np
 from jaxmle import progress
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
+from jaxmle._estimation.problem import Solution
 from jaxmle._inference import testing
 from jaxmle._inference.null_law import Evidence, NullLaw
 from jaxmle._inference.simulated_law import SimulatedLaw
@@ -39,6 +40,7 @@ class HypothesisTest(Displayed):
     where the data lie on the null's side."""
     df: int
     denominator_df: float | None
+    """Those of the F distribution, from the covariance's ``df``; None for chi-square."""
     pvalue: float
     signed_root: float
     """For one restriction, the z or t statistic; otherwise NaN."""
@@ -72,9 +74,10 @@ class HypothesisTest(Displayed):
         >>> print(jm.wald_test(fit, {"loc": 0.0}).summary().splitlines()[0])
         Wald test of loc = 0
         """
-        cells = {name: [numbers.number(value, 5)] for name, value in self._figures().items()}
-        cells["pvalue"] = [numbers.pvalue(self.pvalue)]
-        cells = {name.replace("pvalue", "p-value"): cell for name, cell in cells.items()}
+        cells = dict(
+            ("p-value", [numbers.pvalue(x)]) if name == "pvalue" else (name, [numbers.number(x, 5)])
+            for name, x in self._figures().items()
+        )
         facts = {"alternative": self.alternative, "null distribution": self.distribution}
         title = f"{self.name} test of {self.null}"
         return report(title, Table([""], cells), alerts=self.alerts, facts=facts, notes=self.notes)
@@ -177,7 +180,7 @@ def score_test(fit: Fit, null: Null, *, alternative: str = "two-sided") -> Hypot
     return HypothesisTest("Score", *_fields(outcome, alternative, outcome.law))
 
 
-def _solution(fit: Fit) -> Any:
+def _solution(fit: Fit) -> Solution:
     if not isinstance(fit, Fit):
         raise InputError(f"fit must be the result of Model.fit, not a {type(fit).__name__}.")
     return fit._solution

@@ -1,6 +1,6 @@
 """Confidence intervals, derived quantities, profiles and regions: methods of `Fit`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from jaxmle import resampling
@@ -53,14 +53,18 @@ def confint(
     return limits_by_name(layout, limits)
 
 
-def derive(fit: "Fit", g: Callable[..., Any]) -> Derived:
+def derive(
+    fit: "Fit", g: Callable[..., Any], *, labels: str | Iterable[str] | None = None
+) -> Derived:
     """A function of the parameters, which it takes by name, with its error by the delta method.
+
+    ``labels`` names its results in tables and plots, in place of ``g[0]``, ``g[1]`` and so on.
 
     >>> print(fit.derive(lambda scale: scale**2).value.round(4))
     4.6667
     """
     function = read_function(fit._solution.problem.spec.layout, g, "g")
-    return Derived.of(fit._solution, function, g, name_of(g))
+    return Derived.of(fit._solution, function, g, name_of(g), labels)
 
 
 def profile(fit: "Fit", label: str) -> Profile:

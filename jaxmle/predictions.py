@@ -10,12 +10,13 @@ from scipy import special
 from jaxmle import fit_report
 from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
+from jaxmle._estimation.covariance import usable_theta
 from jaxmle._estimation.problem import Solution, choose
+from jaxmle._inference import refit
 from jaxmle._inference.delta import spread
 from jaxmle._inference.wald import read_probability, wald_limits
 from jaxmle._likelihood.law.uniforms import read_seed
-from jaxmle._numerics.arrays import Array, is_traced
-from jaxmle._numerics.compiling import under_transform
+from jaxmle._numerics.arrays import Array
 from jaxmle._spec import tables
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -66,7 +67,7 @@ class Prediction(Displayed):
         return wald_limits(self.value, self.se, level, self._df, self._ends)
 
     def summary(self, *, level: float = 0.95) -> Report:
-        """The predictions with their standard errors and limits.
+        """The predictions with their standard errors and limits; just one, if all are equal.
 
         >>> print(fit.predict([0.0], quantile=0.9).summary())
         Predicted 0.9 quantile of x
@@ -77,8 +78,11 @@ class Prediction(Displayed):
         low, high = self.confint(level=level).T
         ends = {f"{50 * (1 - level):.6g}%": low, f"{50 * (1 + level):.6g}%": high}
         columns = {"value": self.value, "se": self.se} | ends
-        cells = {name: numbers.rounded_each(column, self.se) for name, column in columns.items()}
         index = range(len(self.value)) if self._index is None else self._index
+        table = np.column_stack([*columns.values()])
+        if len(table) > 1 and np.array_equal(table[1:], table[:-1], equal_nan=True):
+            index, columns = ["every row"], {name: x[:1] for name, x in columns.items()}
+        cells = {name: numbers.rounded_each(x, columns["se"]) for name, x in columns.items()}
         what = "mean" if self.quantile is None else f"{self.quantile:.12g} quantile"
         return report(
             f"Predicted {what} of {self._response}",
@@ -109,8 +113,8 @@ def predict(fit: "Fit", data: Any = None, *, quantile: float | None = None) -> P
     >>> print(fit.predict(quantile=0.975).value.round(3))
     [7.234 7.234 7.234]
     """
-    solution = _single(fit, "predict")
-    spec, theta = solution.problem.spec, solution.estimate.theta
+    solution = _single(fit, "A prediction")
+    spec, theta = solution.problem.spec, usable_theta(solution.problem, solution.estimate)
     quantile = None if quantile is None else read_probability(quantile, "quantile")
     columns, known = _fitted_rows(solution, False) if data is None else _new_rows(solution, data)
     rows = int(known.sum())
@@ -143,8 +147,8 @@ def residuals(fit: "Fit", kind: str = "response", *, seed: Any = 0) -> Array:
     >>> print(fit.residuals().round(4), fit.residuals("quantile").round(4))
     [-2. -1.  3.] [-0.9258 -0.4629  1.3887]
     """
-    solution, words = _single(fit, "residuals"), np.asarray(read_seed(seed))
-    spec, theta = solution.problem.spec, solution.estimate.theta
+    solution, words = _single(fit, "A residual"), np.asarray(read_seed(seed))
+    spec, theta = solution.problem.spec, usable_theta(solution.problem, solution.estimate)
     columns, known = _fitted_rows(solution, True)
     if choose(kind, RESIDUALS, "kind") == "response":
         mean, _ = spec.law.mean(theta, columns, int(known.sum()), np.zeros(len(theta), bool))
@@ -158,12 +162,7 @@ def residuals(fit: "Fit", kind: str = "response", *, seed: Any = 0) -> Array:
 
 
 def _single(fit: "Fit", purpose: str) -> Solution:
-    solution = fit._solution
-    if under_transform() or is_traced(solution):
-        raise InputError(f"{purpose} adapts to the numbers that it meets, so it cannot be traced.")
-    if np.ndim(solution.estimate.status):
-        raise InputError(f"{purpose} takes one fit, not a batch.")
-    return jax.device_get(solution)
+    return jax.device_get(refit.single(fit._solution, purpose))
 
 
 def _moving(solution: Solution) -> Array:

@@ -60,7 +60,10 @@ class Profile(Displayed):
         >>> print(fit.profile("loc").confint().round(3))
         [-0.482  6.482]
         """
-        return self._interval(level).limits.copy()
+        limits, verdicts = self._interval(level)
+        if FAILED in verdicts and FAILED not in self._usual.verdicts:
+            warn([_failure([self.label])])
+        return limits.copy()
 
     def verdicts(self, *, level: float = 0.95) -> tuple[str, str]:
         """For each side, ``"found"``, ``"edge"``, ``"unbounded"``, or ``"failed"`` with NaN.

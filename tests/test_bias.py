@@ -89,6 +89,10 @@ def test_expected_information_stands_in_where_the_likelihood_is_not_concave():
     fit = LINE.fit(data, bias="firth")
     squares = np.polyfit(data["femur"], data["humerus"], 1, full=True)[1][0]
     assert_allclose([fit.params["variance"], fit.se["variance"]], squares * np.sqrt([1, 2 / 3]))
+    assert "expected covariance" in jm.wald_test(fit, {"beta": 1}).notes[0]
+    assert (
+        "observed covariance" in jm.wald_test(LINE.fit(BONES, bias="firth"), {"beta": 1}).notes[0]
+    )
 
 
 @BOTH

@@ -174,6 +174,19 @@ def test_robust_wald_and_score(kind):
         assert "assumes the model" in " ".join(jm.lr_test(fit, {"b": 0}).notes)
 
 
+@pytest.mark.parametrize("test", [jm.wald_test, jm.score_test])
+def test_too_few_clusters_are_refused(test):
+    fit = NORMAL.fit(HONEY, cluster=np.arange(8) % 2)
+    with pytest.raises(jm.InputError, match="clusters"):
+        test(fit, {"mu": 10, "variance": 2})
+
+
+def test_infinite_df_is_the_normal():
+    fit = NORMAL.fit(HONEY, fixed={"variance": 2}).with_covariance("observed", df=np.inf)
+    z = (HONEY.mean() - 10) / np.sqrt(2 / len(HONEY))
+    assert jm.wald_test(fit, {"mu": 10}).pvalue == approx(2 * stats.norm.sf(z))
+
+
 def test_a_simplex_counts_its_free_dimensions():
     fit, null = SHARES.fit(np.arange(3), freq_weights=COUNTS), np.array([0.5, 0.3, 0.2])
     lr, wald, score = (test(fit, {"shares": null}) for test in TESTS)
@@ -249,6 +262,13 @@ def test_an_edge_where_the_formula_fails():
     assert jm.score_test(fit, {"alpha": 0}).statistic == approx(score, rel=1e-3)
 
 
+def test_only_wald_can_test_an_interior_point_where_the_formula_fails():
+    fit = jm.Model(lambda y, a: jstats.norm.logpdf(y, jnp.expm1(a) / a), {"a": 1}).fit(SAMPLE)
+    assert jm.wald_test(fit, {"a": 0}).signed_root == approx(fit.params["a"] / fit.se["a"])
+    with pytest.raises(jm.InputError, match=r"jnp\.where"):
+        jm.lr_test(fit, {"a": 0})
+
+
 @pytest.mark.parametrize("test", TESTS)
 def test_no_asymptotic_null_is_refused(test):
     x = np.linspace(0, 6, 40)
@@ -256,6 +276,7 @@ def test_no_asymptotic_null_is_refused(test):
     cases = [
         (excess(1.3, variance=None, other=None), {"variance": 0, "other": 0}),
         (wave, {"height": 0}),
+        (wave, lambda height: jnp.sinh(height)),
         (MIXTURE.fit(NOISE + 3 * (np.arange(40) % 4 == 0)), {"share": 0}),
         (UNIFORM.fit(SAMPLE / 2, on_failure="ignore"), {"top": 9}),
     ]
@@ -313,9 +334,28 @@ def test_bad_input(null, options, words):
         jm.lr_test(LINE.fit(ARCHAEOPTERYX), null, **options)
 
 
-def test_a_sum_of_squares_is_refused():
+@pytest.mark.parametrize("test", [jm.lr_test, jm.wald_test])
+def test_a_sum_of_squares_is_refused(test):
     with pytest.raises(jm.InputError, match=r"slope|No parameters"):
-        jm.lr_test(NORMAL.fit(SAMPLE), lambda mu, variance: (mu - 3) ** 2 + (variance - 3) ** 2)
+        test(NORMAL.fit(SAMPLE), lambda mu, variance: (mu - 3) ** 2 + (variance - 3) ** 2)
+
+
+@pytest.mark.parametrize("test", TESTS)
+def test_a_function_that_holds_only_on_an_edge_is_refused(test):
+    with pytest.raises(jm.InputError, match="only on the edge"):
+        test(excess(1.3, variance=None), lambda variance: variance / (1 + variance))
+
+
+def test_the_null_fit_of_a_function_takes_no_further_restriction():
+    fit = NORMAL.fit(SAMPLE)
+    null_fit = jm.lr_test(fit, lambda mu, variance: mu - variance).null_fit
+    for use in (
+        *(lambda test=test: test(null_fit, {"mu": 2}) for test in TESTS),
+        lambda: null_fit.profile("mu"),
+        lambda: jm.lr_test(fit, null_fit),
+    ):
+        with pytest.raises(jm.InputError, match="null fit of a function"):
+            use()
 
 
 def test_a_result_pickles():

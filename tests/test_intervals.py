@@ -256,9 +256,9 @@ def test_an_analysis_compiles_once_and_a_long_loop_gives_the_same_limits():
         jm.wald_test(fit, {"scale": 2})
         first = fit.confint(method="profile")
         assert fit.profile("scale").values.size
+        assert not compiled
         for factor in range(2, 6):
             model.fit(factor * SAMPLE).confint(method="profile")
-        assert not compiled
         for _ in range(CALLS_BEFORE_COMPILING):
             last = fit.confint(method="profile")
         assert len(compiled) == 1
@@ -266,6 +266,15 @@ def test_an_analysis_compiles_once_and_a_long_loop_gives_the_same_limits():
         jax.monitoring.unregister_event_duration_listener(listen)
     assert first["loc"] == approx(mean_limits(SAMPLE), rel=1e-6)
     assert np.array([*last.values()]) == approx(np.array([*first.values()]), rel=1e-12)
+
+
+def test_derived_results_take_labels():
+    fit = NORMAL.fit(SAMPLE)
+    both = fit.derive(lambda mu, variance: [mu, variance**0.5], labels=["mean", "sd"])
+    assert list(both.to_frame().index) == ["mean", "sd"]
+    assert fit.derive(lambda variance: variance**0.5, labels="sd").profile().label == "sd"
+    with pytest.raises(jm.InputError, match="labels"):
+        fit.derive(lambda mu: mu, labels=["a", "b"])
 
 
 def test_results_pickle_even_with_a_lambda():

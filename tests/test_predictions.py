@@ -99,6 +99,19 @@ def test_only_what_rests_on_an_edge_loses_its_error():
     np.testing.assert_allclose(fit.predict().se, 5 / np.sqrt(3), 1e-6)
     assert np.isnan(fit.predict(quantile=0.9).se).all()
     assert "BOUNDARY" in fit.predict().summary()
+    assert "every row" in fit.predict().summary()
+
+
+def test_an_edge_where_the_formula_fails_predicts_its_limit():
+    def negbin(y, mean, alpha):
+        return js.nbinom.logpmf(y, 1 / alpha, 1 / (1 + alpha * mean))
+
+    model = jm.Model(negbin, {"mean": jm.positive(), "alpha": jm.positive()}, support=jm.integers())
+    y = np.repeat([1, 2, 3, 4, 5], [4, 11, 16, 9, 3])
+    fit = model.fit(y, on_failure="ignore")
+    np.testing.assert_allclose(fit.predict().value, y.mean(), rtol=1e-6)
+    levels = stats.norm.cdf(fit.residuals("quantile"))
+    np.testing.assert_array_equal(stats.poisson.ppf(levels, y.mean()), y)
 
 
 def test_a_cauchy_has_quantiles_and_no_mean():

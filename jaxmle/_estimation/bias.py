@@ -15,7 +15,7 @@ from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import forms_no_matrix
 from jaxmle._estimation.message import describe
 from jaxmle._estimation.plan import Chart, Plan
-from jaxmle._estimation.problem import Problem
+from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._likelihood.likelihood import Likelihood, Sample
@@ -75,6 +75,22 @@ def correct(problem: Problem, estimate: Estimate) -> Estimate:
     raise InputError(f"{refusal} The uncorrected fit is {status}, not regular. {diagnosis}")
 
 
+def covariance_name(solution: Solution) -> str | None:
+    """The kind of a concrete fit's covariance, allowing for what stands in at a corrected point."""
+    problem, estimate = solution.problem, solution.estimate
+    if problem.options.bias is None or problem.options.covariance != "observed":
+        return problem.options.covariance
+    if np.ndim(estimate.status):
+        return "observed (expected where that is not positive)"
+    if estimate.status != Status.CONVERGED:
+        return "observed"
+    # Concluding again, along the axes that were chosen, makes the same choice with no new program.
+    again = _Corrected(estimate.u, estimate.root, np.True_, np.int64(0))
+    known = problem.data.sample, problem.plan.chart, estimate
+    concave = derivatives.soundly(problem.spec.likelihood, _conclude, *known, again)[1]
+    return "observed" if concave else "expected"
+
+
 def _eligible(problem: Problem, estimate: Estimate) -> Array:
     """Firth's equations need no maximum, and their root is checked in its own right."""
     status = estimate.status
@@ -90,13 +106,14 @@ def _eligible(problem: Problem, estimate: Estimate) -> Array:
 def _correct(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Estimate:
     method = _firth if problem.options.bias == "firth" else _cox_snell
     known = problem.data.sample, problem.plan.chart, estimate
-    return derivatives.soundly(likelihood, _conclude, *known, method(problem, estimate))
+    return derivatives.soundly(likelihood, _conclude, *known, method(problem, estimate))[0]
 
 
 def _cox_snell(problem: Problem, estimate: Estimate) -> _Corrected:
     likelihood, size = problem.spec.likelihood, len(estimate.u)
-    theta, _, basis = _start(*_constant((problem, estimate)), problem.plan.start)
-    axes, shift, *_ = adjustment(_constant(problem), theta, basis)
+    given, maximum = _constant((problem, estimate))
+    theta, _, basis = _start(given, maximum, problem.plan.start)
+    axes, shift, *_ = adjustment(given, theta, basis)
     move = axes @ shift
     if under_transform():
 
@@ -159,8 +176,11 @@ def _frame(likelihood: Likelihood, plan: Plan, u: Array) -> tuple[Array, Array, 
 
 def _conclude(
     likelihood: Likelihood, sample: Sample, chart: Chart, estimate: Estimate, corrected: _Corrected
-) -> Estimate:
-    """The score is not zero here, so the observed information is taken along straight axes."""
+) -> tuple[Estimate, Array]:
+    """The estimate, and whether its root is that of the observed information.
+
+    The score is not zero here, so that information is taken along straight axes.
+    """
     u, axes, found, steps = corrected
     theta = chart.theta(likelihood.layout, u)
     straight, origin = derivatives.along(theta, axes)
@@ -174,7 +194,7 @@ def _conclude(
         estimate.status < int(Status.DIVERGED), int(Status.STALLED), estimate.status
     )
     spoil = jnp.where(found, 1, jnp.nan)
-    return Estimate(
+    concluded = Estimate(
         theta=theta * spoil,
         u=u * spoil,
         root=root * spoil,
@@ -184,6 +204,7 @@ def _conclude(
         findings=jnp.full(len(u), jnp.where(found, int(Finding.NONE), int(Finding.UNCORRECTED))),
         drift=jnp.zeros(len(u)),
     )
+    return concluded, concave
 
 
 def _outside(problem: Problem, theta: Array, concerned: Array) -> str:

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._estimation.adjustment import QUADRATURE_TOLERANCE
-from jaxmle._estimation.estimate import Estimate
+from jaxmle._estimation.estimate import Estimate, Finding
 from jaxmle._estimation.maximise import covariates
 from jaxmle._estimation.plan import Chart
 from jaxmle._estimation.problem import ROBUST, Options, Problem
 from jaxmle._likelihood import derivatives
-from jaxmle._likelihood.dataset import whole_number
+from jaxmle._likelihood.dataset import Dataset, whole_number
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._numerics.compiling import under_transform
@@ -50,9 +50,8 @@ def with_kind(problem: Problem, kind: str, df: Any, lags: Any) -> Options:
     # The scores sum to zero, so ever longer windows would shrink the standard errors to nothing.
     if lags and not is_traced(problem.data.counts) and lags >= problem.data.counts.sum(-1).min():
         raise InputError(f"lags must be less than the number of observations, but is {lags}.")
-    return replace(
-        problem.options, covariance=kind, df=None if df is None else float(df), lags=lags
-    )
+    df = None if df is None or df == np.inf else float(df)
+    return replace(problem.options, covariance=kind, df=df, lags=lags)
 
 
 def lags_of(problem: Problem) -> Array:
@@ -63,6 +62,12 @@ def lags_of(problem: Problem) -> Array:
     return (4 * (problem.data.counts.sum(-1) / 100) ** (2 / 9) + 1e-9).astype(int)
 
 
+def count_clusters(data: Dataset) -> int:
+    """How many clusters of one concrete data set have any weight."""
+    assert data.clusters is not None
+    return len(np.unique(data.clusters[data.sample.weights[: data.rows] > 0]))
+
+
 def meat(problem: Problem, estimate: Estimate, **simulation: Any) -> Array | None:
     """The middle matrix of the problem's covariance. It can be traced and batched."""
     kind = problem.options.covariance
@@ -71,7 +76,7 @@ def meat(problem: Problem, estimate: Estimate, **simulation: Any) -> Array | Non
     if not is_traced(estimate) and not np.isfinite(estimate.root).all():
         return estimate.root
     likelihood = problem.spec.likelihood
-    theta = likelihood.program(_theta)(problem.plan.chart, estimate.u)
+    theta = interior_theta(problem, estimate)
     if kind == "expected":
         matrix = _expected(problem, theta, estimate.root, **simulation)
     else:
@@ -79,9 +84,20 @@ def meat(problem: Problem, estimate: Estimate, **simulation: Any) -> Array | Non
     return matrix if kind in ROBUST else likelihood.program(_invert)(matrix, estimate.root)
 
 
-def interior_theta(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Array:
+def interior_theta(problem: Problem, estimate: Estimate) -> Array:
     """The estimate, a hair inside any edge that it is on, where the formula may be undefined."""
-    return _theta(likelihood, problem.plan.chart, estimate.u)
+    return problem.spec.likelihood.program(_theta)(problem.plan.chart, estimate.u)
+
+
+def usable_theta(problem: Problem, estimate: Estimate) -> Array:
+    """A concrete estimate itself, unless it is on an edge at which the formula is undefined."""
+    if (estimate.findings == Finding.EDGE).any():
+        loglik = problem.spec.likelihood.program(Likelihood.total)(
+            estimate.theta, problem.data.sample
+        )
+        if not np.isfinite(loglik):
+            return interior_theta(problem, estimate)
+    return estimate.theta
 
 
 def _theta(likelihood: Likelihood, chart: Chart, u: Array) -> Array:
@@ -117,6 +133,7 @@ def _score_variance(problem: Problem, theta: Array, root: Array) -> Array:
     if kind == "hac":
         return run(_newey_west, data.sample, theta, root, data.counts, lags_of(problem))
     if kind == "cluster":
+        assert data.clusters is not None
         padding = (0, len(data.counts) - len(data.clusters))
         clusters = namespace(data.clusters).pad(data.clusters, padding)
         return run(_between_clusters, data.sample, theta, root, clusters)

@@ -19,6 +19,18 @@ from jaxmle._spec.errors import InputError
 
 _HAIRS = 100
 _OUT_OF_SIGHT = 20.0  # on the log scale
+_NO_VALUE = (
+    "logpdf is NaN under the null. If its formula has only a limit there, as 0 / 0 may, write that "
+    "limit with jnp.where."
+)
+_NO_ROOT = (
+    "No parameters were found that satisfy null and give a log-likelihood. If it holds only on the "
+    "edge of a domain, state it as values."
+)
+
+
+class NoNullFit(InputError):
+    """No point that meets the null has a log-likelihood."""
 
 
 class Pair(NamedTuple):
@@ -39,10 +51,7 @@ def fit_null(solution: Solution, hypothesis: Hypothesis, *starts: np.ndarray) ->
         return Pair(solution, plan, _as_null(estimate, plan))
     plan, null = refit.restricted(solution, restriction, *starts)
     if np.isnan(null.loglik + null.theta.sum()):
-        raise InputError(
-            "No parameters were found that satisfy null and give a log-likelihood. If it holds "
-            "only on the edge of a domain, state it as values."
-        )
+        raise NoNullFit(_NO_VALUE if isinstance(restriction, Values) else _NO_ROOT)
     if null.loglik < estimate.loglik + rounding(null.loglik) or not has_supremum(null):
         return Pair(solution, plan, null)
     better = refit.refitted(solution, null.theta)
@@ -120,8 +129,7 @@ def require_theory(pair: Pair, hypothesis: Hypothesis) -> list[str]:
         return ["The data cannot occur under the null."]
     require_regular(pair.null, "The fit under the null", labels)
     if isinstance(hypothesis.imposed, Equations):
-        _require_slope(hypothesis.imposed, pair.full.estimate.theta, pair.null.theta)
-        _require_interior(hypothesis.imposed, pair.full.estimate, pair.null)
+        require_plain_root(hypothesis.imposed, pair.full.estimate, pair.null)
     edges = listing(labels[i] for i in np.flatnonzero(pair.null.findings == Finding.EDGE))
     if pair.null.status != Status.BOUNDARY:
         return []
@@ -130,19 +138,13 @@ def require_theory(pair: Pair, hypothesis: Hypothesis) -> list[str]:
     return [f"The null fit puts {edges} on an edge. The p-value assumes a true value inside it."]
 
 
-def _require_interior(equations: Equations, full: Estimate, null: Estimate) -> None:
-    """A function may hold only on an edge, such as a tie, which rounding lets a search reach."""
+def require_plain_root(equations: Equations, full: Estimate, null: Estimate) -> None:
+    """Refuse a function that only touches zero, which hides its df, or is zero only on an edge."""
+    if not equations.crosses(null.theta, full.theta):
+        raise no_asymptotic_null("The slope of null vanishes where it holds")
+    # Rounding lets a search reach an edge, such as a tie, far out in its coordinates.
     layout, held = equations.spec.layout, equations.base.chart.held
     travelled = abs(layout.unconstrain(null.theta, held) - full.u)
     watched = layout.logarithmic(held) & equations.base.free & (full.findings + null.findings == 0)
     if not (travelled[watched] < _OUT_OF_SIGHT).all():
         raise no_asymptotic_null("null holds only on an edge of the domain, and not as values")
-
-
-def _require_slope(equations: Equations, full: np.ndarray, null: np.ndarray) -> None:
-    """A function that touches zero without crossing it, such as a sum of squares, hides its df."""
-    move = 1e-3 * (full - null)
-    (value, jacobian), moved = equations.measure(null), equations.measure(null + move)[0]
-    size = abs(jacobian) @ (abs(move) + 1e-9 * abs(null))
-    if (abs(moved - value - jacobian @ move) > size / 2).any():
-        raise no_asymptotic_null("The slope of null vanishes where it holds")

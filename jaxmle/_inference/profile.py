@@ -43,6 +43,7 @@ def prepared(solution: Solution) -> tuple[Solution, list[str]]:
     """A fit that can be profiled, and the reasons to doubt the level of its intervals."""
     solution, doubts = refit.single(solution, _PURPOSE), []
     refit.require_true_likelihood(solution.problem, _PURPOSE, 'method="wald"')
+    refit.require_no_equations(solution.problem, _PURPOSE)
     if (kind := solution.problem.options.covariance) in ROBUST:
         doubts.append(f"A profile likelihood assumes the model, and ignores the {kind} covariance.")
     if solution.estimate.status != _CONVERGED:

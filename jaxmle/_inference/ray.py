@@ -126,9 +126,8 @@ class Ray:
         return point
 
     def _watch(self, loglik: float, theta: np.ndarray) -> None:
-        if self._watchful and loglik > self._solution.estimate.loglik + _HIGHER + 1e-12 * abs(
-            loglik
-        ):
+        gain = loglik - self._solution.estimate.loglik
+        if self._watchful and gain > _HIGHER + 1e-12 * abs(loglik):
             raise HigherPoint(theta)
 
     def _look_for_peaks(self) -> None:

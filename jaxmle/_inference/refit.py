@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxmle._estimation import covariance
 from jaxmle._estimation.climb import Summit
-from jaxmle._estimation.estimate import Estimate, Finding, Status
+from jaxmle._estimation.estimate import Estimate, Status
 from jaxmle._estimation.maximise import conclude, newton, unreviewed
 from jaxmle._estimation.plan import Plan, plan_from
 from jaxmle._estimation.problem import Problem, Solution
@@ -24,7 +24,7 @@ Restricted = tuple[Plan, Estimate]
 def single(solution: Solution, purpose: str) -> Solution:
     """One concrete fit, with its arrays on the host."""
     if under_transform():
-        raise InputError(f"{purpose} cannot be made under jit, vmap or grad.")
+        raise InputError(f"{purpose} cannot be traced by jit, vmap or grad.")
     if solution.estimate.status.ndim:
         raise InputError(f"{purpose} takes one fit, not a batch.")
     return solution if isinstance(solution.estimate.u, np.ndarray) else jax.device_get(solution)
@@ -49,9 +49,23 @@ def require_true_likelihood(problem: Problem, purpose: str, instead: str) -> Non
         )
 
 
-def projection(solution: Solution, restriction: Restriction) -> np.ndarray:
-    """Where the quadratic model puts the restricted maximum; the estimates if there is none."""
-    theta = solution.estimate.theta
+def require_no_equations(problem: Problem, purpose: str) -> None:
+    """Refuse the null fit of a function, which a further restriction would not keep to."""
+    if problem.plan.chart.lift is not None:
+        raise InputError(
+            f"{purpose} cannot start from the null fit of a function. Write the restriction into "
+            "logpdf, and fit that model."
+        )
+
+
+def projection(
+    solution: Solution, restriction: Restriction, theta: np.ndarray | None = None
+) -> np.ndarray:
+    """The point nearest ``theta`` that meets the linearised restriction; ``theta`` if none does.
+
+    From the estimates, the default, that is where the quadratic model puts the restricted maximum.
+    """
+    theta = solution.estimate.theta if theta is None else theta
     value, jacobian = restriction.measure(theta)
     root = delta.spread(solution._replace(meat=None), jacobian).root
     if root.shape[-1] != len(theta):
@@ -66,7 +80,7 @@ def first_maximum(
 ) -> Restricted:
     """The first regular maximum that a start leads to, or else the best result after review."""
     tried = []
-    for plan in _plans(solution, restriction, starts):
+    for plan in _plans(restriction, starts):
         tried.append(_climb(solution.problem, plan))
         if tried[-1][1].regular:
             return plan, unreviewed(tried[-1][1], plan)
@@ -81,11 +95,8 @@ def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray
     problem, theta = solution.problem, solution.estimate.theta
 
     def best_of(*starts: np.ndarray) -> Restricted:
-        return _review(
-            problem,
-            restriction,
-            [_climb(problem, plan) for plan in _plans(solution, restriction, starts)],
-        )
+        tried = [_climb(problem, plan) for plan in _plans(restriction, starts)]
+        return _review(problem, restriction, tried)
 
     own = np.asarray(problem.plan.chart.values)
     others = () if solution.maxima is None else solution.maxima.theta
@@ -93,18 +104,13 @@ def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray
     return best if np.isfinite(best[1].loglik) else best_of(_approach(problem, restriction, theta))
 
 
-def _plans(
-    solution: Solution, restriction: Restriction, starts: Sequence[np.ndarray]
-) -> Iterator[Plan]:
-    """Searches from each start. An entry on its edge starts afresh, but once where it stands."""
-    estimate = solution.estimate
+def _plans(restriction: Restriction, starts: Sequence[np.ndarray]) -> Iterator[Plan]:
+    """Searches from each start. An entry on its edge starts afresh."""
     yield (first := restriction.plan(starts[0]))
     yield from map(restriction.plan, starts[1:])
     if isinstance(restriction, Equations):
         # The coordinates that were solved for may be unable to reach the target alone.
         yield restriction.plan(starts[0], avoid=~first.free)
-    if (on_edge := estimate.findings == Finding.EDGE).any():
-        yield first._replace(start=np.where(on_edge, estimate.u, first.start))
 
 
 def _approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:
@@ -156,11 +162,9 @@ def _review(
 
     def merit(attempt: tuple[Plan, Summit]) -> float:
         summit = attempt[1]
-        return (
-            summit.value + rounding(summit.value) * summit.regular
-            if np.isfinite(summit.value)
-            else -np.inf
-        )
+        if not np.isfinite(summit.value):
+            return -np.inf
+        return summit.value + rounding(summit.value) * summit.regular
 
     results: list[Restricted] = []
     for plan, summit in sorted(tried, key=merit, reverse=True):
@@ -179,9 +183,8 @@ def _conclude(problem: Problem, restriction: Restriction, plan: Plan, summit: Su
         if summit.regular or not np.isfinite(summit.value):
             break
         other, higher = _climb(problem, restriction.plan(summit.theta))
-        if (other.free == plan.free).all() or not higher.value > summit.value - rounding(
-            summit.value
-        ):
+        as_high = higher.value > summit.value - rounding(summit.value)
+        if (other.free == plan.free).all() or not as_high:
             break
         plan, summit = other, higher
     return plan, conclude(problem._replace(plan=plan), summit)

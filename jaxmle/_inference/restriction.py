@@ -59,6 +59,13 @@ class Equations(NamedTuple):
         value, jacobian = self.function.expand(theta)
         return value[..., self.rows], jacobian[..., self.rows, :]
 
+    def crosses(self, root: np.ndarray, towards: np.ndarray) -> bool:
+        """Whether the quantities leave a root with a slope, as a sum of squares does not."""
+        move = 1e-3 * (towards - root)
+        (value, jacobian), moved = self.measure(root), self.measure(root + move)[0]
+        size = abs(jacobian) @ (abs(move) + 1e-9 * abs(root))
+        return not (abs(moved - value - jacobian @ move) > size / 2).any()
+
     def plan(self, theta: np.ndarray, avoid: Array = False) -> Plan:
         """The restricted search, from near ``theta``. Its value is NaN wherever it has no root.
 

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmle._estimation.bias import covariance_name
+from jaxmle._estimation.covariance import count_clusters
 from jaxmle._estimation.problem import ROBUST, Solution
-from jaxmle._inference import null_fit, refit, sameness
+from jaxmle._inference import nearest, null_fit, refit, sameness
 from jaxmle._inference.evidence import (
     leaving_moves,
     lr_evidence,
@@ -17,15 +19,14 @@ from jaxmle._inference.evidence import (
 from jaxmle._inference.hypothesis import Hypothesis, no_asymptotic_null, read_hypothesis
 from jaxmle._inference.null_fit import Pair
 from jaxmle._inference.null_law import Evidence, NullLaw
-from jaxmle._inference.restriction import Values
+from jaxmle._inference.restriction import Equations, Values
 from jaxmle._inference.score import INFORMATIONS, efficient_score
-from jaxmle._inference.whitening import whiteners
 from jaxmle._likelihood.dataset import whole_number
-from jaxmle._numerics.linalg import restrict
 from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
 
 _LR, _OTHERS = "A likelihood-ratio test", "jm.wald_test"
+_ON_EDGE = "A test of a null that may lie on an edge"
 
 
 class Outcome(NamedTuple):
@@ -48,6 +49,7 @@ def likelihood_ratio(
     """``null`` may be a nested `Solution`. If ``simulated``, no large-sample theory is needed."""
     solution = refit.single(solution, _LR)
     refit.require_true_likelihood(solution.problem, _LR, _OTHERS)
+    refit.require_no_equations(solution.problem, _LR)
     _require_fit(solution, simulated)
     starts, df = [], None if df is None else whole_number(df, "df")
     if isinstance(null, Solution):
@@ -57,6 +59,8 @@ def likelihood_ratio(
             raise InputError(f"fit and null must be fits of the same data, but {reason}.")
         if not sameness.same_problem(solution, null):
             return _between_models(solution, null, alternative, df, simulated)
+        if null.problem.plan.chart.lift is not None:
+            raise InputError("null is the null fit of a function. Pass that function itself.")
         starts, null = [null.estimate.theta], _fixed_values(solution, null)
     hypothesis = _read(solution, null, alternative)
     if df not in (None, hypothesis.df):
@@ -78,21 +82,18 @@ def likelihood_ratio(
 
 
 def wald(solution: Solution, null: Any, alternative: str) -> Outcome:
-    """The null is fitted only as a check, and only where that needs no new program."""
+    """The null is fitted only as a check, and only where a look at it leaves a doubt."""
     solution = refit.single(solution, "A Wald test")
     _require_fit(solution)
     hypothesis = _read(solution, null, alternative)
     law, alert = hypothesis.law(solution.problem.options.df), ""
-    if law.on_edge:
-        refit.require_maximum_likelihood(solution.problem, "A test on an edge", "an interval")
-    if _needs_null_fit(solution, hypothesis):
-        pair = null_fit.fit_null(solution, hypothesis)
+    if pair := _null_fit_for_wald(solution, hypothesis):
         _check_for_wald(pair, hypothesis)
         solution, alert = pair.full, pair.alert
     evidence = wald_evidence(hypothesis, solution)
     if np.isnan(evidence.chisq):
         raise InputError(_no_covariance(solution, hypothesis))
-    notes = (f"It uses the {solution.problem.options.covariance} covariance.",)
+    notes = (f"It uses the {covariance_name(solution)} covariance.",)
     return Outcome(hypothesis.text, evidence, law, solution, None, alert, notes)
 
 
@@ -102,6 +103,7 @@ def score(solution: Solution, null: Any, alternative: str) -> Outcome:
     _require_fit(solution)
     hypothesis = _read(solution, null, alternative)
     law = hypothesis.law(solution.problem.options.df)
+    _require_clusters(solution, hypothesis.df)
     pair = null_fit.fit_null(solution, hypothesis)
     exact = null_fit.on_the_edge(pair, hypothesis)
     notes = null_fit.require_theory(pair._replace(null=exact), hypothesis)
@@ -135,6 +137,7 @@ def _score_of(hypothesis: Hypothesis, null: Solution) -> tuple[Evidence, int]:
 
 def _read(solution: Solution, null: Any, alternative: str) -> Hypothesis:
     problem, estimate = solution.problem, solution.estimate
+    refit.require_no_equations(problem, "A test")
     return read_hypothesis(
         problem.spec, problem.plan, estimate.theta, null, alternative, solution.se
     )
@@ -145,6 +148,15 @@ def _require_fit(solution: Solution, simulated: bool = False, role: str = "The f
         null_fit.require_supremum(solution.estimate, role)
     else:
         null_fit.require_regular(solution.estimate, role, solution.problem.spec.layout.labels)
+
+
+def _require_clusters(solution: Solution, df: int) -> None:
+    """With no more clusters than restrictions, the score statistic is the same for any data."""
+    problem = solution.problem
+    if problem.options.covariance == "cluster" and (count := count_clusters(problem.data)) <= df:
+        raise InputError(
+            f"A score test needs more clusters than restrictions, but has {count} and {df}."
+        )
 
 
 def _assumes_the_model(solution: Solution) -> list[str]:
@@ -214,17 +226,33 @@ def _refitted_from(full: Solution, null: Solution) -> Solution:
     return max(fits, key=lambda fit: np.nan_to_num(fit.estimate.loglik, nan=-np.inf))
 
 
+def _null_fit_for_wald(solution: Solution, hypothesis: Hypothesis) -> Pair | None:
+    """A null inside the domain can be tested even if the formula fails there."""
+    if not _needs_null_fit(solution, hypothesis):
+        return None
+    try:
+        return null_fit.fit_null(solution, hypothesis)
+    except null_fit.NoNullFit:
+        imposed = hypothesis.imposed
+        rootless = isinstance(imposed, Equations) and nearest.root_inside(solution, imposed) is None
+        if rootless or len(hypothesis.inward):
+            raise
+        return None
+
+
 def _needs_null_fit(solution: Solution, hypothesis: Hypothesis) -> bool:
-    """For a Wald test, one look is enough if the null is lower and leaves the rest determined."""
-    restriction = hypothesis.imposed
-    if not isinstance(restriction, Values) or solution.problem.options.bias is not None:
+    """For a Wald test, one look at the null is enough unless it leaves a doubt."""
+    restriction, corrected = hypothesis.imposed, solution.problem.options.bias is not None
+    if isinstance(restriction, Values):
+        if len(hypothesis.inward):
+            refit.require_maximum_likelihood(solution.problem, _ON_EDGE, "an interval")
+            return True
+        return not (corrected or nearest.values_look_regular(solution, restriction))
+    if not wald_evidence(hypothesis, solution).chisq > 0:
         return False
-    if len(hypothesis.inward):
-        return True
-    plan = restriction.plan(refit.projection(solution, restriction))
-    look = refit.glance(solution.problem, plan)
-    determined = np.isfinite(whiteners(restrict(look.curvature, plan.free))).all()
-    return not (determined and look.value <= solution.estimate.loglik)
+    if corrected and nearest.root_inside(solution, restriction) is None:
+        refit.require_maximum_likelihood(solution.problem, _ON_EDGE, "an interval")
+    return not (corrected or nearest.equations_look_regular(solution, restriction))
 
 
 def _check_for_wald(pair: Pair, hypothesis: Hypothesis) -> None:
@@ -234,6 +262,8 @@ def _check_for_wald(pair: Pair, hypothesis: Hypothesis) -> None:
     if len(hypothesis.inward) or refit.status_name(pair.null) == "UNIDENTIFIED":
         exact = null_fit.on_the_edge(pair, hypothesis)
         null_fit.require_theory(pair._replace(null=exact), hypothesis)
+    if isinstance(hypothesis.imposed, Equations) and pair.null.loglik > -np.inf:
+        null_fit.require_plain_root(hypothesis.imposed, estimate, pair.null)
     gain = estimate.loglik - pair.null.loglik
     if not len(hypothesis.inward) or not gain > 1e-4:
         return
@@ -251,7 +281,8 @@ def _no_covariance(solution: Solution, hypothesis: Hypothesis) -> str:
     layout = solution.problem.spec.layout
     read = (hypothesis.stated.measure(solution.estimate.theta)[1] != 0).any(0)
     if (missing := read & np.isnan(solution.se)).any():
-        reason = f"there is no standard error for {listing(layout.named(missing))}"
+        names = listing(layout.named(missing))
+        reason = f"there is no standard error for {names}. Try jm.lr_test or jm.score_test"
     else:
         reason = "the restrictions have a singular covariance, as with too few clusters"
-    return f"A Wald test cannot be made: {reason}. Try jm.lr_test or jm.score_test."
+    return f"A Wald test cannot be made: {reason}."

@@ -14,9 +14,8 @@ from jaxmle._spec.layout import Layout
 
 def read_probability(value: Any, role: str) -> float:
     """A level or a size, which must lie strictly between 0 and 1."""
-    is_number = isinstance(value, float) or (np.shape(value), np.asarray(value).dtype.kind) == (
-        (),
-        "f",
+    is_number = isinstance(value, float) or (
+        np.ndim(value) == 0 and np.asarray(value).dtype.kind == "f"
     )
     if not (is_number and 0 < value < 1):
         raise InputError(f"{role} must be a number between 0 and 1, not {value!r}.")

@@ -230,7 +230,8 @@ class Survey:
                 f"The total mass of logpdf over the support is {mass[worst]:.7g}, not 1"
                 f"{self._where(patch.rows[worst])}. Check that logpdf has all of its constants, "
                 "that support is the set where the response lives, and that the parameters are "
-                "valid. If so, part of the mass is too narrow to find: give Model a sampler=."
+                "valid. A censored row has no density, so a censored model needs a sampler=. So "
+                "does one with mass that is too narrow to find."
             )
         if patch.integral.error[:, 0].max() > MASS_TOLERANCE:
             raise InputError("logpdf is too rough to integrate. Give Model a sampler= instead.")

@@ -119,7 +119,9 @@ def _maxima(fit: "Fit") -> list[Table]:
     if len(found := fit.maxima) < 2:
         return []
     columns = {
-        "log-likelihood": [f"{maximum.loglik:.3f}" for maximum in found],
+        "log-likelihood": [
+            numbers.rounded(maximum.loglik, 0.1 + abs(maximum.loglik) / 1e8) for maximum in found
+        ],
         "status": [maximum.status.name for maximum in found],
     }
     index = ["kept", *map(str, range(2, len(found) + 1))]

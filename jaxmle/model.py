@@ -163,6 +163,7 @@ class Model:
         spec = self._spec
         choose(on_failure, ON_FAILURE, "on_failure")
         dataset = read_dataset(spec, data, freq_weights, prob_weights, cluster)
+        spec.admission.check(dataset.sample)
         options = read_options(spec, dataset, method, covariance, bias)
         if init is None and fixed is None and max_steps is MAX_STEPS and not under_transform():
             plan = self._usual_plan

@@ -95,7 +95,7 @@ REFUSED = {
     "'x'.*bare array": [Y],
     "2 columns named 'x'": [pd.concat([TABLE, TABLE.x], axis=1)],
     "by label or by position": [{"y": TABLE.y, "x": TABLE.x[::-1]}],
-    "-inf in rows 2, 4, 6, 7.*'y' = 2": [TABLE.assign(y=Y + 1)],
+    "'y' is outside the model's support in rows 2, 4, 6, 7.*first with 2": [TABLE.assign(y=Y + 1)],
     "lazy": [pl.from_pandas(TABLE).lazy()],
 }
 
@@ -143,6 +143,16 @@ def test_bad_options_are_refused(options, words):
 def test_bad_densities_are_refused(logpdf, words):
     with pytest.raises(jm.InputError, match=words):
         jm.Model(logpdf, {"mu": 0.0}).fit(TABLE)
+
+
+@pytest.mark.parametrize(
+    "support",
+    [jm.unit(), jm.integers(), jm.mixed(jm.unit(), atoms=[2]), lambda x: jm.integers(0, x)],
+)
+def test_a_response_outside_the_support_is_refused(support):
+    model = jm.Model(lambda y, mu: norm.logpdf(y, mu), {"mu": 0}, support=support)
+    with pytest.raises(jm.InputError, match="'y' is outside.*row 1 "):
+        model.fit({"y": [1, 1.5, 0], "x": [3, 3, 3]})
 
 
 def test_a_matrix_too_large_is_refused_with_the_way_out():

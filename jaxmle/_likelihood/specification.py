@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from jaxmle._likelihood.admission import Admission
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.law import law_of
 from jaxmle._likelihood.likelihood import Dependent, Independent, Likelihood
@@ -39,6 +40,8 @@ class Specification:
         self.density = Density(signature, self.layout, dependent=dependent)
         self.likelihood: Likelihood = (Dependent if dependent else Independent)(self.density)
         self.law = law_of(self.density, support, sampler)
+        response = self.schema.source(self.schema.response)
+        self.admission = Admission(self.density, support, response)
         self.draws_columns = sampler is not None
         self.schema.check_renames(self.law.reads)
         wanted = (n for n in self.law.reads if n in self.law.required or n in (columns or ()))

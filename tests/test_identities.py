@@ -32,6 +32,13 @@ def test_the_moments_are_those_of_the_whole_sample():
     assert_allclose(check.expected_information, np.diag([20, 10]), atol=1e-8)
 
 
+@pytest.mark.parametrize("reps", [range(10), range(1500, 9000), range(70_000, 30, -7)])
+def test_any_range_of_replicates(reps):
+    check = jm.check_identities(NORMAL, STANDARD, n=20, reps=reps)
+    y = NORMAL.simulate(STANDARD, n=20, reps=reps, seed=0)
+    assert_allclose(check.mean_score, [y.sum(1).mean(), (y**2 - 1).sum(1).mean() / 2])
+
+
 def test_the_level_with_few_rows_and_skewed_scores():
     checks = (jm.check_identities(GAMMA, SKEWED, n=4, reps=1000, seed=s) for s in range(200))
     pvalues = np.array([check.pvalue for check in checks])
@@ -44,12 +51,16 @@ def gev(y, loc, scale, xi):
     return (xi + 1) * log_t - jnp.exp(log_t) - jnp.log(scale)
 
 
-def test_a_regular_model_whose_support_moves():
+def test_the_level_where_the_support_moves_and_the_scores_have_heavy_tails():
     def support(loc, scale, xi):
         return jm.interval(-np.inf, loc - scale / xi)
 
     model = jm.Model(gev, {"loc": 0.0, "scale": jm.positive(), "xi": -0.1}, support=support)
-    assert jm.check_identities(model, {"loc": 3.0, "scale": 2.0, "xi": -0.18}, n=50).passed
+    truth = {"loc": 3.0, "scale": 2.0, "xi": -0.18}
+    checks = (jm.check_identities(model, truth, n=20, reps=1000, seed=s) for s in range(500))
+    pvalues = np.array([check.pvalue for check in checks])
+    for level in (0.01, 0.05):
+        assert_rate(np.mean(pvalues <= level), level, 500)
 
 
 def test_a_simplex():
@@ -91,3 +102,12 @@ def test_a_sampler_that_is_too_wide_fails():
     assert not check.passed
     assert "sampler" in check.summary()
     assert check.to_frame().loc[("E[score] = 0", "mu"), "pvalue"] > 0.001
+
+
+def test_a_sampler_with_heavy_tails_fails():
+    def sampler(key, mu, var):
+        z = jax.random.normal(key, (4,))
+        return mu + jnp.sqrt(var) * z[0] / jnp.sqrt(jnp.mean(z[1:] ** 2))  # Student's t
+
+    model = jm.Model(normal_logpdf, {"mu": 0.0, "var": jm.positive()}, sampler=sampler)
+    assert not jm.check_identities(model, STANDARD, n=20, reps=1000).passed

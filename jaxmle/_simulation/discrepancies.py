@@ -5,6 +5,7 @@ scores are summed piece by piece: the cross terms of a whole sample's score woul
 and skewed noise at that.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +25,8 @@ from jaxmle._spec.schema import Columns
 
 _MOST_CORRELATED = 400  # among more entries than this, correlations are ignored
 _FEW_ENTRIES = 6  # up to which one loop over the rows beats a batch of matrix products
-_BLOCKS = 16  # in a chunk. A block fits the cache, but is too quick to be worth a call of its own
+_MOST_BLOCKS = 16  # in a chunk. A block fits the cache, but is too quick for a call of its own
+_FEWEST_CHUNKS = 6  # so that a small job still keeps several cores busy
 
 
 class Sums(NamedTuple):
@@ -49,26 +51,39 @@ def total(source: Drawn, theta: Array, centre: Array, numbers: range, runner: Ru
     """The sums over these replicates, with the information measured from ``centre``."""
     job = _Job(source.spec, theta, centre, source.shared, (source.draw, source.seed))
     block = runner.width(source.rows, len(theta))
-    return runner.total(partial(_sum_chunk, job, block), numbers, _BLOCKS * block)
+    blocks = min(math.ceil(len(numbers) / block / _FEWEST_CHUNKS), _MOST_BLOCKS)
+    return runner.total(partial(_sum_chunk, job, (blocks, block)), numbers, blocks * block)
 
 
-def _sum_chunk(job: _Job, block: int, lanes: Lanes) -> Sums:
+def _sum_chunk(job: _Job, shape: tuple[int, int], lanes: Lanes) -> Sums:
     wanted = np.zeros(len(lanes.numbers), bool)
     wanted[lanes.wanted] = True
-    own = [x.reshape(-1, _BLOCKS, block) for x in (lanes.numbers.astype(np.uint32), wanted)]
+    own = [_in_blocks(x, *shape) for x in (lanes.numbers.astype(np.uint32), wanted)]
+    shared = job, np.flatnonzero(own[1].any((0, 2)))[[0, -1]]
     for likelihood in (job.spec.likelihood, job.spec.likelihood.thorough):
-        sums = Sums(*(np.asarray(x).sum(0) for x in lanes.map(likelihood, _sum_blocks, job, own)))
+        by_device = lanes.map(likelihood, _sum_blocks, shared, own)
+        sums = Sums(*(np.asarray(x).sum(0) for x in by_device))
         if sums.count == wanted.sum():
             break
     return sums
 
 
-def _sum_blocks(likelihood: Likelihood, job: _Job, own: list[Array]) -> Sums:
-    """One device's share of a chunk. Blocks with nothing wanted are skipped."""
-    numbers, wanted = own
+def _in_blocks(values: np.ndarray, blocks: int, block: int) -> np.ndarray:
+    """Each device's values, padded so that jobs of every size share one compiled program."""
+    padded = np.zeros((len(values) // (blocks * block), _MOST_BLOCKS, block), values.dtype)
+    padded[:, :blocks] = values.reshape(-1, blocks, block)
+    return padded
+
+
+def _sum_blocks(likelihood: Likelihood, shared: tuple[_Job, Array], own: list[Array]) -> Sums:
+    """One device's share of a chunk, from the first block with anything wanted to the last."""
+    (job, (first, last)), (numbers, wanted) = shared, own
+    draw = jax.jit(jax.vmap(partial(replicate, likelihood, job.stream)))
+    blank = jax.tree.map(jnp.zeros_like, draw.eval_shape(numbers[0]))
 
     def add(index: Array, sums: Sums) -> Sums:
-        drawn = jax.vmap(partial(replicate, likelihood, job.stream))(numbers[index])
+        # Always true. Without a branch, XLA would draw afresh in each loop that reads the draws.
+        drawn = jax.lax.cond(index <= last, draw, lambda _: blank, numbers[index])
         x = jax.vmap(partial(_discrepancies, likelihood, job), out_axes=1)(drawn)
         kept = wanted[index] & jnp.isfinite(x).all(0)
         x = jnp.where(kept, x, 0)
@@ -79,8 +94,7 @@ def _sum_blocks(likelihood: Likelihood, job: _Job, own: list[Array]) -> Sums:
     entries = size * (size + 2)
     led = entries if entries <= _MOST_CORRELATED else size
     nothing = Sums(jnp.zeros((), int), jnp.zeros((4, entries)), jnp.zeros((led, led)))
-    needed = wanted.any(1)
-    return jax.lax.fori_loop(needed.argmax(), needed.argmax() + needed.sum(), add, nothing)
+    return jax.lax.fori_loop(first, last + 1, add, nothing)
 
 
 def _discrepancies(likelihood: Likelihood, job: _Job, drawn: Columns) -> Array:
@@ -103,10 +117,11 @@ def _products(likelihood: Likelihood, theta: Array, sample: Sample) -> Array:
     def pieces(theta: Array) -> Array:
         return likelihood.each(lambda *at: likelihood.density(*at).sum(), theta, sample)
 
-    # Rows run along the last axis, where the arithmetic is vectorised.
-    scores = jax.vmap(lambda axis: jax.jvp(pieces, (theta,), (axis,))[1])(np.eye(len(theta)))
+    along, axes = jax.linearize(pieces, theta)[1], np.eye(len(theta))
     if len(theta) > _FEW_ENTRIES:
-        return scores @ scores.T
+        matrix = jax.vmap(along)(axes)
+        return matrix @ matrix.T
+    scores = [*map(along, axes)]
     row, column = np.triu_indices(len(theta))
     parts = [scores[i] * scores[j] for i, j in zip(row, column, strict=True)]
     places = np.zeros((len(theta),) * 2, int)

@@ -178,7 +178,9 @@ def _union(heights: np.ndarray, chances: np.ndarray, correlation: np.ndarray) ->
     """
     rng, (values, vectors) = np.random.default_rng(0), np.linalg.eigh(correlation)
     factor = vectors * np.sqrt(np.maximum(values, 0))
-    free = rng.standard_normal((_TAIL_SAMPLES, len(heights))) @ factor.T
+    normals = rng.standard_normal((_TAIL_SAMPLES, len(heights)))
+    # A small product avoids BLAS, whose threads would wake and spin on the cores that XLA needs.
+    free = np.einsum("sk,jk->sj", normals, factor, optimize=len(heights) > 40)
     spaced = (np.arange(_TAIL_SAMPLES) + 0.5) / _TAIL_SAMPLES
     chosen = np.searchsorted(np.cumsum(chances) / chances.sum(), spaced)
     beyond = -special.ndtri(rng.permutation(spaced) * chances[chosen] / 2)

@@ -79,13 +79,13 @@ class Drawers:
         y = jnp.zeros(len(row))
         if tables.range is not None:
             rest = jnp.abs(u - thresholds[:, -1]) + 1e-300 if thresholds.size else u
-            y = table.look_up(tables.range, row, log(rest / (1 - u)))
+            y = table.look_up(tables.range, row, _log_odds(rest, u))
             y = jnp.floor(y) if self._response.known_kind.discrete else y
         return {self._name: pick_atom(u, tables.atoms[row], thresholds, y)}
 
     def _shifted(self, standard: Table, placement: Placement, key: Array) -> Columns:
         u = uniforms(key, len(placement.origin))
-        z = table.look_up(standard, jnp.zeros((), np.int32), log(u / (1 - u)))
+        z = table.look_up(standard, jnp.zeros((), np.int32), _log_odds(u, u))
         return {self._name: Placement(*(field[:, 0] for field in placement)).point(z)}
 
     def _linear(
@@ -121,6 +121,14 @@ class Drawers:
     def _inputs(self, key: Array, columns: Columns) -> tuple[Array, Columns]:
         columns = jax.tree.map(jnp.asarray, self._response.covariates(columns))
         return uniforms(key, rows.length(columns, 1)), columns
+
+
+def _log_odds(below: Array, u: Array) -> Array:
+    """The log of ``below / (1 - u)``, in a buffer of another shape than the ratio's.
+
+    XLA would otherwise write it over that ratio, and a loop in place is not vectorised.
+    """
+    return jax.lax.optimization_barrier(log(below / (1 - u))[:, None])[:, 0]
 
 
 def _bind(function: Callable[..., Columns], *arrays: Any) -> Partial:

@@ -92,7 +92,7 @@ class Prediction(Displayed):
         )
 
     def to_frame(self, *, level: float = 0.95) -> Any:
-        """The summary's table as a pandas frame, with the index of a frame that was passed in.
+        """The summary's table as a pandas frame, with the index of any pandas data.
 
         >>> list(fit.predict().to_frame().columns)
         ['value', 'se', 'low', 'high']
@@ -131,7 +131,7 @@ def predict(fit: "Fit", data: Any = None, *, quantile: float | None = None) -> P
         (low, high),
         solution.problem.options.df,
         fit_report.failure(fit),
-        data.index if hasattr(data, "iloc") else None,
+        _index_of(fit._table if data is None else data, len(known)),
     )
 
 
@@ -194,6 +194,11 @@ def _new_rows(solution: Solution, data: Any) -> tuple[Columns, Array]:
     if not rows:
         raise InputError("data has no rows.")
     return columns, np.ones(rows, bool)
+
+
+def _index_of(table: Any, rows: int) -> Any:
+    """That of a pandas table, so that predictions line up with it."""
+    return table.index if hasattr(table, "iloc") and len(table) == rows else None
 
 
 def _in_place(values: Array, known: Array) -> Array:

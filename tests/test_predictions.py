@@ -114,6 +114,12 @@ def test_an_edge_where_the_formula_fails_predicts_its_limit():
     np.testing.assert_array_equal(stats.poisson.ppf(levels, y.mean()), y)
 
 
+def test_predictions_keep_the_index_of_the_fitted_table():
+    y = pd.Series([1.0, 2.0, 6.0], index=[7, 3, 5])
+    model = jm.Model(js.norm.logpdf, {"loc": 0.0}, support=jm.real())
+    assert list(model.fit(y).predict().to_frame().index) == [7, 3, 5]
+
+
 def test_a_cauchy_has_quantiles_and_no_mean():
     model = jm.Model(lambda y, loc: js.cauchy.logpdf(y, loc), {"loc": 0.0}, support=jm.real())
     fit = model.fit([-0.5, 0.2, 0.9])

@@ -25,7 +25,7 @@ def values_look_regular(solution: Solution, values: Values) -> bool:
 def equations_look_regular(solution: Solution, equations: Equations) -> bool:
     """The same for a function, which must also cross zero inside the domain."""
     root = root_inside(solution, equations)
-    if root is None or not equations.crosses(root, solution.estimate.theta):
+    if root is None:
         return False
     plan, slopes, _, unit = slopes_at(
         equations.spec, equations.base, equations.function, root, equations.se
@@ -40,7 +40,7 @@ def equations_look_regular(solution: Solution, equations: Equations) -> bool:
 
 
 def root_inside(solution: Solution, equations: Equations) -> np.ndarray | None:
-    """Where Newton's steps from the estimates meet the equations; None if not clear of an edge."""
+    """Where Newton's steps from the estimates lead, if zero is crossed there, off any edge."""
     theta = origin = solution.estimate.theta
     layout, held = equations.spec.layout, equations.base.chart.held
     off_edge = np.isfinite(layout.unconstrain(origin, held))
@@ -57,5 +57,5 @@ def root_inside(solution: Solution, equations: Equations) -> np.ndarray | None:
         if (abs(move) <= least).all():
             break
     before, after = (abs(equations.measure(point)[0]) for point in (origin, theta))
-    met = (after <= _PAST * before.max()).all()
+    met = (after <= _PAST * before.max()).all() and equations.crosses(theta, origin)
     return theta if met and is_inside(theta + _PAST * (theta - origin)) else None

@@ -9,7 +9,7 @@ import numpy as np
 from jaxmle._display import numbers
 from jaxmle._display.report import Report, Table, frame, report
 from jaxmle._estimation.bias import covariance_name
-from jaxmle._estimation.covariance import lags_of
+from jaxmle._estimation.covariance import count_clusters, lags_of
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.message import describe
 from jaxmle._estimation.problem import Problem, Solution
@@ -135,9 +135,8 @@ def _covariance(solution: Solution) -> str:
     is_one = np.ndim(data.sample.weights) == 1  # a batch keeps no rows
     if kind == "hac" and is_one:
         details.append(f"{lags_of(problem)} lags")
-    if kind == "cluster" and is_one and data.clusters is not None:
-        counted = data.clusters[data.sample.weights[: data.rows] > 0]
-        details.append(f"{len(np.unique(counted)):,} clusters")
+    if kind == "cluster" and is_one:
+        details.append(f"{count_clusters(data):,} clusters")
     if kind == "expected" and problem.spec.law.simulated:
         details.append("simulated")
     return ", ".join([str(covariance_name(solution)).lower(), *details])

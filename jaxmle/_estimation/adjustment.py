@@ -21,8 +21,8 @@ from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._numerics.arrays import Array, namespace
 from jaxmle._numerics.compiling import under_transform
-from jaxmle._numerics.linalg import restrict, whitener
-from jaxmle._numerics.trust_region import WORST_INFLATION
+from jaxmle._numerics.linalg import restrict
+from jaxmle._numerics.whitening import whiteners
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
 
@@ -74,8 +74,8 @@ def adjustment(problem: Problem, theta: Array, basis: Array) -> Adjustment:
 
 
 def _whiten(_: Likelihood, information: Array, basis: Array) -> tuple[Array, Array, Array]:
-    factor = whitener(restrict(information, basis.any(0)))
-    usable = (jnp.diag(information) * (factor**2).sum(1) < WORST_INFLATION).all()
+    factor = whiteners(restrict(information, basis.any(0)))
+    usable = jnp.isfinite(factor).all()
     # Quadrature would labour over NaN, and hold up the other lanes of a batch.
     return jnp.where(usable, basis @ factor, basis), factor, usable
 

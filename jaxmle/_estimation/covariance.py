@@ -22,8 +22,8 @@ from jaxmle._likelihood.dataset import Dataset, whole_number
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._numerics.compiling import under_transform
-from jaxmle._numerics.linalg import restrict, whitener
-from jaxmle._numerics.trust_region import WORST_INFLATION
+from jaxmle._numerics.linalg import restrict
+from jaxmle._numerics.whitening import whiteners
 from jaxmle._spec.errors import InputError
 
 
@@ -118,12 +118,8 @@ def _expected(problem: Problem, theta: Array, root: Array, **simulation: Any) ->
 
 
 def _invert(_: Likelihood, matrix: Array, root: Array) -> Array:
-    matrix = restrict(matrix, root.any(0))
-    factor = whitener(matrix)
-    inverse = factor @ factor.T
-    return jnp.where(
-        (jnp.diag(inverse) * jnp.diag(matrix)).max() < WORST_INFLATION, inverse, jnp.nan
-    )
+    factor = whiteners(restrict(matrix, root.any(0)))
+    return factor @ factor.T
 
 
 def _score_variance(problem: Problem, theta: Array, root: Array) -> Array:

@@ -9,8 +9,8 @@ from jaxmle._inference.hypothesis import Hypothesis, allowed_moves
 from jaxmle._inference.null_law import Evidence
 from jaxmle._inference.restriction import Values, independent, slopes_at
 from jaxmle._inference.score import efficient_score, score_variance
-from jaxmle._inference.whitening import whiten, whiteners
 from jaxmle._numerics.arrays import Array, namespace
+from jaxmle._numerics.whitening import whiten, whiteners
 
 
 def is_regular(estimate: Estimate) -> Array:

@@ -6,8 +6,8 @@ from scipy.linalg import null_space
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference import refit
 from jaxmle._inference.restriction import Equations, Values, slopes_at
-from jaxmle._inference.whitening import whiteners
 from jaxmle._numerics.linalg import restrict
+from jaxmle._numerics.whitening import whiteners
 
 _MOST_STEPS = 60
 _NEGLIGIBLE = 1e-6  # a step, or a curvature, in the units of the fit's standard errors

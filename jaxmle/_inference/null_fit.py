@@ -12,8 +12,8 @@ from jaxmle._inference import refit
 from jaxmle._inference.evidence import has_supremum, is_regular, rounding
 from jaxmle._inference.hypothesis import Hypothesis, no_asymptotic_null
 from jaxmle._inference.restriction import Equations, Values
-from jaxmle._inference.whitening import whiteners
 from jaxmle._numerics.linalg import restrict
+from jaxmle._numerics.whitening import whiteners
 from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
 

@@ -16,12 +16,12 @@ from jaxmle._estimation.maximise import newton
 from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference.wald import stride
-from jaxmle._inference.whitening import whiten, whiteners
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array, namespace, while_loop
 from jaxmle._numerics.compiling import tight_loop
 from jaxmle._numerics.trust_region import Local
+from jaxmle._numerics.whitening import whiten, whiteners
 from jaxmle._spec.domains import Scalar
 from jaxmle._spec.layout import Layout
 

@@ -14,8 +14,8 @@ from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._inference import delta
 from jaxmle._inference.evidence import has_supremum, rounding
 from jaxmle._inference.restriction import Equations, Restriction
-from jaxmle._inference.whitening import whiten, whiteners
 from jaxmle._numerics.compiling import under_transform
+from jaxmle._numerics.whitening import whiten, whiteners
 from jaxmle._spec.errors import InputError
 
 Restricted = tuple[Plan, Estimate]

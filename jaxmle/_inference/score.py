@@ -11,12 +11,12 @@ from jaxmle._estimation import covariance
 from jaxmle._estimation.estimate import Estimate
 from jaxmle._estimation.plan import Chart
 from jaxmle._estimation.problem import ROBUST, Problem
-from jaxmle._inference.whitening import whiteners
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._numerics.trust_region import Local
+from jaxmle._numerics.whitening import whiteners
 from jaxmle._spec.errors import InputError
 
 INFORMATIONS = (

@@ -151,7 +151,7 @@ def test_bad_densities_are_refused(logpdf, words):
 )
 def test_a_response_outside_the_support_is_refused(support):
     model = jm.Model(lambda y, mu: norm.logpdf(y, mu), {"mu": 0}, support=support)
-    with pytest.raises(jm.InputError, match="'y' is outside.*row 1 "):
+    with pytest.raises(jm.InputError, match=r"'y' is outside.*row 1 "):
         model.fit({"y": [1, 1.5, 0], "x": [3, 3, 3]})
 
 

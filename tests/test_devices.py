@@ -23,7 +23,7 @@ np.savez(sys.argv[1], *results(jax.devices()))
 
 def results(devices):
     import jaxmle as jm
-    from tests.simulation_models import AR1
+    from tests.cases.simulated import AR1
 
     options = {"n": 50, "reps": range(3, 5004), "seed": 0, "devices": devices}
     study = jm.sampling_distribution(AR1, {"phi": 0.5}, **options)

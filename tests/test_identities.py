@@ -7,18 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmle as jm
-from tests.simulation_models import (
-    AR1,
-    DOSES,
-    GAMMA,
-    LOGIT,
-    NORMAL,
-    SKEWED,
-    STANDARD,
-    UNIFORM,
-    assert_rate,
-    normal_logpdf,
-)
+from tests.cases.common import GAMMA, LOGIT, UNIFORM
+from tests.cases.simulated import AR1, DOSES, NORMAL, SKEWED, STANDARD, assert_rate, normal_logpdf
 
 
 def test_the_moments_are_those_of_the_whole_sample():

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmle as jm
-from tests.simulation_models import AR1, DOSES, LOGIT, NORMAL, UNIFORM
+from tests.cases.common import LOGIT, UNIFORM
+from tests.cases.simulated import AR1, DOSES, NORMAL
 
 Y = np.random.default_rng(0).normal(3, 2, (30, 20))
 

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxmle as jm
-from tests.simulation_models import AR1, DOSES, LOGIT, NORMAL
+from tests.cases.common import LOGIT
+from tests.cases.simulated import AR1, DOSES, NORMAL
 
 Y = np.random.default_rng(0).exponential(size=20)
 

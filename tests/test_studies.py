@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import chex
@@ -12,17 +13,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxmle as jm
-from tests.cases.common import LINE
-from tests.simulation_models import (
+from tests.cases.common import GAMMA, LINE, LOGIT, UNIFORM
+from tests.cases.simulated import (
     AR1,
     DOSES,
     EXTRA_VARIANCE,
-    GAMMA,
-    LOGIT,
     NORMAL,
     SKEWED,
     STANDARD,
-    UNIFORM,
     assert_rate,
     normal_logpdf,
 )
@@ -195,7 +193,10 @@ def test_a_study_pickles():
     assert normal_logpdf.__name__ in repr(study)
 
 
-def test_an_interrupt_stops_a_study():
+def test_an_interrupt_stops_a_study(request):
+    # A process that was started in the background ignores the signal.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     normal_study(reps=10)
     before = threading.active_count()
     timer = threading.Timer(0.2, _thread.interrupt_main)

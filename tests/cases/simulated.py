@@ -12,14 +12,6 @@ def normal_logpdf(y, mu, var):
     return stats.norm.logpdf(y, mu, jnp.sqrt(var))
 
 
-def gamma_logpdf(y, shape, rate):
-    return stats.gamma.logpdf(y, shape, scale=1 / rate)
-
-
-def logit_logpdf(y, x, a, b):
-    return y * (a + b * x) - jax.nn.softplus(a + b * x)
-
-
 def ar1_logpdf(y, phi):
     return stats.norm.logpdf(y, phi * jnp.concatenate([jnp.zeros(1), y[:-1]]))
 
@@ -30,16 +22,7 @@ def ar1_sampler(key, n, phi):
 
 
 NORMAL = jm.Model(normal_logpdf, {"mu": 0.0, "var": jm.positive()}, support=jm.real())
-GAMMA = jm.Model(
-    gamma_logpdf, dict.fromkeys(["shape", "rate"], jm.positive()), support=jm.positive()
-)
-LOGIT = jm.Model(logit_logpdf, {"a": 0.0, "b": 0.0}, support=jm.integers(0, 1))
 AR1 = jm.Model(ar1_logpdf, {"phi": 0.0}, sampler=ar1_sampler, dependent=True)
-UNIFORM = jm.Model(
-    lambda y, top: stats.uniform.logpdf(y, 0, top),
-    {"top": jm.positive(init=9.0)},
-    support=lambda top: jm.interval(0, top),
-)
 EXTRA_VARIANCE = jm.Model(
     lambda y, mu, extra: normal_logpdf(y, mu, 1 + extra),
     {"mu": 0.0, "extra": jm.positive()},

@@ -50,7 +50,7 @@ def _is_quadratic(spot: Spot, i: int) -> bool:
     move = spot.following(i)
     return any(
         all(0.35 < spot.drop(side * length * move) / length**2 < 0.65 for side in (1, -1))
-        for length in (3e-2, 3e-3, 3e-4, 0.5, 1.5)
+        for length in (3e-2, 3e-3, 3e-4, 1e-4, 0.5, 1.5)
     )
 
 

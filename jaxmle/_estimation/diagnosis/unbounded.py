@@ -52,7 +52,9 @@ def _overflowing(spot: Spot) -> np.ndarray:
     """Coordinates that are still being pushed outwards at sizes where their powers overflow."""
     travel = spot.u - spot.terrain.plan.start
     pushed = spot.free & ~(spot.summit.gradient * spot.extent * np.sign(travel) < 1e-3)
-    far = np.where(spot.terrain.logarithmic, (abs(travel) > 50) & (abs(spot.u) > 100), False)
+    # A user's own logarithm, as in exp(log_sigma), shows by the curvature that it gives the others.
+    exponent = spot.terrain.logarithmic | (spot.bend > 1e70).any()
+    far = exponent & (abs(travel) > 50) & (abs(spot.u) > 100)
     return pushed & (far | (abs(travel) > 1e100)) & ~spot.stationary
 
 

@@ -1,6 +1,7 @@
 """Draws, sampling distributions and power, against closed forms and the textbook's figures."""
 
 import _thread
+import gc
 import pickle
 import signal
 import threading
@@ -197,6 +198,8 @@ def test_an_interrupt_stops_a_study(request):
     # A process that was started in the background ignores the signal.
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+    gc.disable()  # Python discards an interrupt that lands in a collector's callback
+    request.addfinalizer(gc.enable)
     normal_study(reps=10)
     before = threading.active_count()
     timer = threading.Timer(0.2, _thread.interrupt_main)

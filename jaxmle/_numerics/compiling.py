@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from jaxmle._numerics import device
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.latency import in_one_kernel, on_calling_thread
+from jaxmle._numerics.workload import Workload, measure
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -26,7 +28,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def uses_old_cpu_compiler() -> bool:
-    return _HAS_OLD_COMPILER and jax.default_backend() == "cpu"
+    return _HAS_OLD_COMPILER and device.profile().is_cpu
 
 
 def tight_loop(fn: Function) -> Function:
@@ -44,20 +46,20 @@ class Program:
     """``jax.jit(fn)``, whose results are NumPy arrays unless it is called under a transform.
 
     Each array that leaves a compiled program costs microseconds, as much as a small fit's
-    arithmetic, so all the small ones travel as one vector.
+    arithmetic, so all the small ones travel as one vector. As its results come to the host anyway,
+    it runs on whichever device is the quickest for its arguments.
     """
 
     def __init__(self, fn: Callable[..., Any]):
         def packed(*args: Any) -> Any:
             return _pack(fn(*args))
 
-        is_tight = getattr(fn, "func", fn) in _TIGHT_LOOPS and jax.default_backend() == "cpu"
         self._nested = jax.jit(fn)
         self._packed = self._plain = jax.jit(packed, compiler_options=_OPTIONS)
-        if is_tight:
+        if getattr(fn, "func", fn) in _TIGHT_LOOPS:
             self._packed = jax.jit(partial(_with_low_latency, packed), compiler_options=_OPTIONS)
         self.on_device = jax.jit(fn, compiler_options=_OPTIONS)
-        """The same, with its results left where they are. Not for use under a transform."""
+        """The same on the default device, with its results left there. Not for a transform."""
 
     def __call__(self, *args: Any) -> Any:
         if under_transform():
@@ -66,15 +68,23 @@ class Program:
 
     def start(self, *args: Any) -> Callable[[], Any]:
         """Set the program running on concrete values, and return what waits for its result."""
-        try:
-            vector, large, unpacker = self._packed(*args)
-        except jax.errors.JaxRuntimeError:  # a hint that XLA cannot follow must do no harm
-            self._packed = self._plain
-            vector, large, unpacker = self._plain(*args)
+        with device.quickest(lambda: workload(self._packed, *args)):
+            try:
+                vector, large, unpacker = self._packed(*args)
+            except jax.errors.JaxRuntimeError:  # a hint that XLA cannot follow must do no harm
+                self._packed = self._plain
+                vector, large, unpacker = self._plain(*args)
         return lambda: unpacker.unpack(np.asarray(vector), large)
 
 
+def workload(jitted: Any, *args: Any) -> Workload:
+    """What a call would do. JAX keeps the trace, so the call itself does not repeat it."""
+    return measure(jitted.trace(*args).jaxpr.jaxpr)
+
+
 def _with_low_latency(packed: Callable[..., Any], *args: Any) -> Any:
+    if not device.profile().is_cpu:
+        return packed(*args)
     vector, *rest = in_one_kernel(packed, *args) if _HAS_OLD_COMPILER else packed(*args)
     return on_calling_thread(vector), *rest
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmle._numerics import device
 from jaxmle._numerics.arrays import Array
 
 CHUNK = 4096
@@ -74,7 +75,7 @@ def chunk_size(width: int = 256, results: int = 0) -> int:
 
     A chunk stays in a processor's cache, or keeps an accelerator busy.
     """
-    numbers = 2**20 if jax.default_backend() == "cpu" else 2**25
+    numbers = device.profile().row_numbers
     return 2 ** int(math.log2(max(numbers / max(width, 64), results / width, 2048)))
 
 

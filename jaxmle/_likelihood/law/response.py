@@ -1,5 +1,6 @@
 """The log-density and the support of a scalar response, on grids of its values."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from jaxmle._spec.schema import Columns
 from jaxmle._spec.support import Extent, Kind, check_support, describe, integers
 
 _HINTED = 7  # entries of theta
+_BLOCK = 256  # rows, so that one program finds the extents of any number
 
 
 class Response:
@@ -33,7 +35,7 @@ class Response:
         self._support = support if self.signature else check_support(support)
         self.moves = bool(self.signature and set(self.signature.names) & set(density.layout.names))
         self.evaluate = Program(self.grid)
-        self._extents = jax.jit(self.extents, static_argnums=2)
+        self._extents = Program(partial(self.extents, rows=_BLOCK))
         self._apply = jax.jit(lambda f, theta, row: f(theta, row))
         self._kind: Kind | None = None
 
@@ -79,8 +81,8 @@ class Response:
             parts = describe(self._support)[1]
             return Extent(*(np.tile(part, (rows, 1)) for part in parts))
         blocks = [
-            self._extents(theta, {name: column[index] for name, column in columns.items()}, 256)
-            for index in padded_blocks(rows, 256)
+            self._extents(theta, {name: column[index] for name, column in columns.items()})
+            for index in padded_blocks(rows, _BLOCK)
         ]
         return Extent(*(np.concatenate(part)[:rows] for part in zip(*blocks, strict=True)))
 

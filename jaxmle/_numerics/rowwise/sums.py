@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmle._numerics import device
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.compiling import uses_old_cpu_compiler
 from jaxmle._numerics.rowwise.algebra import Algebra, UnsuitableError
@@ -195,7 +196,7 @@ def _costly_data(outputs: list[Node]) -> list[Node]:
 
 def add_up(parts: list[Array]) -> Array:
     """The sum of each vector, in one loop where the compiler can vectorise that."""
-    if jax.default_backend() == "cpu" and not uses_old_cpu_compiler():
+    if device.profile().is_cpu and not uses_old_cpu_compiler():
         return jnp.stack(parts) @ jnp.ones(len(parts[0]))
     totals = jax.lax.reduce(parts, [0.0] * len(parts), lambda a, b: [*map(add, a, b)], [0])
     return jnp.stack(totals)

@@ -1,5 +1,6 @@
 """``fit_many``: one model fitted to many data sets."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from jaxmle._estimation.problem import Groups, Solution, choose
 from jaxmle._estimation.solve import solve
 from jaxmle._likelihood.dataset import Dataset
 from jaxmle._likelihood.likelihood import Sample
+from jaxmle._numerics import device
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._simulation import given
 from jaxmle._simulation.chunk import SAMPLING, Source
@@ -117,9 +119,12 @@ def _affordable(recipe: Recipe, count: int) -> Recipe:
 
 
 def _fit_source(recipe: Recipe, source: Source, count: int, runner: Runner) -> Any:
-    return fit_all(
-        recipe, source, range(count), runner, lambda fits, *_: (fits.estimate, fits.meat)
-    )
+    def keep(fits: Solution, *_: Any) -> Any:
+        return fits.estimate, fits.meat
+
+    # The host fills every lane, so a few data sets take one of a few narrower widths.
+    most_lanes = max(4 ** math.ceil(math.log(count, 4)), device.CPU.most_lanes)
+    return fit_all(recipe, source, range(count), runner, keep, most_lanes)
 
 
 def _assembled(

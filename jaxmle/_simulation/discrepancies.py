@@ -20,7 +20,7 @@ from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.rowwise.sums import add_up
 from jaxmle._simulation.chunk import dataset_of
 from jaxmle._simulation.draws import Drawn, replicate
-from jaxmle._simulation.runner import Lanes, Runner
+from jaxmle._simulation.runner import Lanes, Runner, narrowed
 from jaxmle._spec.schema import Columns
 
 _MOST_CORRELATED = 400  # among more entries than this, correlations are ignored
@@ -59,13 +59,20 @@ def _sum_chunk(job: _Job, shape: tuple[int, int], lanes: Lanes) -> Sums:
     wanted = np.zeros(len(lanes.numbers), bool)
     wanted[lanes.wanted] = True
     own = [_in_blocks(x, *shape) for x in (lanes.numbers.astype(np.uint32), wanted)]
-    shared = job, np.flatnonzero(own[1].any((0, 2)))[[0, -1]]
     for likelihood in (job.spec.likelihood, job.spec.likelihood.thorough):
-        by_device = lanes.map(likelihood, _sum_blocks, shared, own)
-        sums = Sums(*(np.asarray(x).sum(0) for x in by_device))
+        program = lanes.program(likelihood, _sum_blocks)
+        block = narrowed(shape[1], program, *_arguments(job, own, shape[1]))
+        by_device = jax.device_get(program(*_arguments(job, own, block)))
+        sums = Sums(*(x.sum(0) for x in by_device))
         if sums.count == wanted.sum():
             break
     return sums
+
+
+def _arguments(job: _Job, own: list[np.ndarray], block: int) -> tuple[Any, list[np.ndarray]]:
+    """Those of `_sum_blocks`, for blocks of so many replicates."""
+    numbers, wanted = (x.reshape(len(x), -1, block) for x in own)
+    return (job, np.flatnonzero(wanted.any((0, 2)))[[0, -1]]), [numbers, wanted]
 
 
 def _in_blocks(values: np.ndarray, blocks: int, block: int) -> np.ndarray:

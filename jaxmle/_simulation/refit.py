@@ -1,5 +1,6 @@
 """Fit each data set of a chunk: all together first, and then the doubtful ones alone."""
 
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -112,6 +113,7 @@ def fit_all(
     numbers: range,
     runner: Runner,
     keep: Callable[[Solution, Lanes, Chunk], Any],
+    most_lanes: int = sys.maxsize,
 ) -> Any:
     """What ``keep`` takes from the fits of each chunk, for all of ``numbers``."""
 
@@ -119,7 +121,7 @@ def fit_all(
         chunk = source.chunk(lanes)
         return keep(fit_chunk(recipe, lanes, chunk), lanes, chunk)
 
-    return runner.collect(work, numbers, recipe.width(runner, source.rows))
+    return runner.collect(work, numbers, min(recipe.width(runner, source.rows), most_lanes))
 
 
 def fit_chunk(recipe: Recipe, lanes: Lanes, chunk: Chunk) -> Solution:
@@ -152,7 +154,8 @@ def over_fits(
 ) -> Any:
     """``fn(likelihood, problem, *own[i])`` for each lane, compiled, as writable arrays."""
     shared, likelihood = (Recipe(*recipe[:3]), chunk.shared), likelihood or recipe.spec.likelihood
-    return jax.tree.map(np.array, lanes.map(likelihood, _OnProblem(fn), shared, (chunk.own, own)))
+    results = lanes.map(likelihood, _OnProblem(fn), shared, (chunk.own, own))
+    return jax.tree.map(np.array, jax.device_get(results))  # which starts all the copies at once
 
 
 def take(batch: Any, lanes: Any) -> Any:

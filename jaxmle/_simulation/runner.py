@@ -11,22 +11,21 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.backend import get_default_device
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxmle._likelihood.likelihood import Likelihood
+from jaxmle._numerics import device
+from jaxmle._numerics.compiling import workload
 from jaxmle._spec.errors import InputError
 
 Watcher = Callable[[int, int], None]
 """Is told how many lanes a chunk added, and of how many in all."""
-
-# Numbers that one array of a chunk may hold, and the most lanes, on a CPU and elsewhere. A CPU
-# wants its arrays in cache; an accelerator wants enough work to hide the cost of each launch.
-_CPU_CHUNK = (2**17, 1024)
-_ACCELERATOR_CHUNK = (2**25, 2**17)
 
 
 class Lanes(NamedTuple):
@@ -37,9 +36,27 @@ class Lanes(NamedTuple):
     mesh: Mesh | None
     stopped: threading.Event
 
+    def program(self, likelihood: Likelihood, fn: Callable[..., Any]) -> Any:
+        """The compiled ``(shared, own) -> fn(likelihood, shared, own[i])``, for every i."""
+        return likelihood.program(_each_lane, fn, self.mesh).on_device
+
     def map(self, likelihood: Likelihood, fn: Callable[..., Any], shared: Any, own: Any) -> Any:
-        """The compiled ``fn(likelihood, shared, own[i])`` for each lane, left on the device."""
-        return likelihood.program(_each_lane, fn, self.mesh).on_device(shared, own)
+        """`program` for arrays ``own`` that have an entry for each lane.
+
+        A function that builds large arrays, such as a matrix over pairs of rows, takes the chunk
+        in pieces, and skips those that hold nothing wanted.
+        """
+        program, devices = self.program(likelihood, fn), self.mesh.size if self.mesh else 1
+        size = devices * narrowed(len(self.numbers) // devices, program, shared, own)
+        if size == len(self.numbers):
+            return program(shared, own)
+        own, first, pieces = jax.device_get(own), self.wanted.start // size * size, []
+        for start in range(first, self.wanted.stop, size):
+            self._stop_if_asked()
+            piece = jax.tree.map(itemgetter(slice(start, start + size)), own)
+            pieces.append(jax.device_get(program(shared, piece)))
+        places = np.arange(len(self.numbers)).clip(self.wanted.start, self.wanted.stop - 1)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[places - first], *pieces)
 
     def regrouped(self, mask: np.ndarray) -> Iterator["Lanes"]:
         """The wanted lanes in ``mask``, as narrower chunks for one device, numbered by place."""
@@ -47,17 +64,25 @@ class Lanes(NamedTuple):
         width = len(self.numbers) // (self.mesh.size if self.mesh else 1)
         width = max(width // 16, min(width, 16))
         for first in range(0, len(places), width):
-            if self.stopped.is_set():
-                raise CancelledError
+            self._stop_if_asked()
             some = places[first : first + width]
             yield Lanes(np.resize(some, width), slice(0, len(some)), None, self.stopped)
 
     def among(self, mask: np.ndarray) -> Iterator[int]:
         """The wanted lanes in ``mask``, one at a time, for slow work that must be interruptible."""
         for lane in self.wanted.start + np.flatnonzero(mask[self.wanted]):
-            if self.stopped.is_set():
-                raise CancelledError
+            self._stop_if_asked()
             yield int(lane)
+
+    def _stop_if_asked(self) -> None:
+        if self.stopped.is_set():
+            raise CancelledError
+
+
+def narrowed(width: int, jitted: Any, *args: Any) -> int:
+    """The lanes that the device has room for, in a program whose ``args`` hold ``width``."""
+    excess = workload(jitted, *args).largest / device.profile().largest_array
+    return max(width >> math.ceil(math.log2(max(excess, 1))), 1)
 
 
 def _each_lane(
@@ -77,20 +102,20 @@ class Runner:
 
     def __init__(self, devices: Any = None, watcher: Watcher | None = None):
         devices = read_devices(devices)
-        local = [device for device in devices if device.process_index == jax.process_index()]
+        local = [each for each in devices if each.process_index == jax.process_index()]
         self._processes = jax.process_count() if len(local) < len(devices) else 1
         self._mesh = Mesh(np.array(local), ("lanes",)) if len(local) > 1 else None
         # A default device that the caller chose holds only in the caller's thread.
-        self._device = local[0] if local else jax.config.values["jax_default_device"]
+        is_other = local and local[0] != get_default_device()
+        self._device = local[0] if is_other else jax.default_device.value
         self._watcher = watcher or (lambda done, total: None)
-        platform = getattr(self._device, "platform", self._device) or jax.default_backend()
-        self._on_cpu = platform == "cpu"
+        self._profile = device.profile(*local[:1])
 
     def width(self, rows: int, size: int) -> int:
         """The lanes that each device takes at a time, for a model with ``size`` entries."""
         cells = size * max(rows, size)  # a Hessian works on about K numbers a row, then on K × K
-        budget, most = _CPU_CHUNK if self._on_cpu else _ACCELERATOR_CHUNK
-        return min(2 ** int(math.log2(max(budget / cells, 1))), most)
+        lanes = max(self._profile.lane_numbers / cells, 1)
+        return min(2 ** int(math.log2(lanes)), self._profile.most_lanes)
 
     def collect(self, work: Callable[[Lanes], Any], numbers: range, width: int) -> Any:
         """The arrays that ``work`` gives, with one entry for each of ``numbers``."""
@@ -187,7 +212,7 @@ class Runner:
 
         One thread more keeps the cores busy while another prepares its chunk.
         """
-        if not self._on_cpu:
+        if not self._profile.is_cpu:
             return 2
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return (cores or 1) // (self._mesh.size if self._mesh else 1) + 1
@@ -202,9 +227,9 @@ def read_devices(devices: Any) -> Sequence[Any]:
             raise InputError(f"devices is {devices}, but JAX has {jax.device_count()}.")
         devices = jax.devices()[:devices]
     chosen = np.ravel(np.array(getattr(devices, "devices", devices), object)).tolist()
-    if not chosen or not all(isinstance(device, jax.Device) for device in chosen):
+    if not chosen or not all(isinstance(each, jax.Device) for each in chosen):
         raise InputError(f"devices must be a count or a list like jax.devices(), not {devices!r}.")
-    owners = {device.process_index for device in chosen}
+    owners = {each.process_index for each in chosen}
     if owners != {jax.process_index()} and len(owners) < jax.process_count():
         raise InputError("devices must belong to this process alone, or include some of every one.")
     return list(dict.fromkeys(chosen))

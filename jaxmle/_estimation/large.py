@@ -1,7 +1,8 @@
 """Newton's method on a large sample, driven from the host so that it needs few full passes.
 
 Only the sum over one block of rows is compiled. A subsample gives a start, and a curvature for
-cheap steps. These change the path alone: the search ends on exact derivatives of all the rows.
+cheap steps. These change the path alone: the search ends on exact derivatives of all the rows. On
+an accelerator a full pass costs hardly more than a short one, so every pass there is exact.
 """
 
 import math
@@ -11,12 +12,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.backend import get_default_device
 from jax.sharding import Mesh
 
 from jaxmle._estimation.climb import STEPS_A_RUN, Summit, chart_expansion, through_chart
 from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Independent, Likelihood, Sample
-from jaxmle._numerics import blocks, rows
+from jaxmle._numerics import blocks, device, rows
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.trust_region import Local, Stop, ascend
 
@@ -27,6 +29,8 @@ _CHEAP_STEPS = 30
 # The last Newton step is taken but not evaluated. Over 1e-5 standard errors, the curvature of so
 # many rows hardly changes.
 _ENOUGH = 5e-11
+
+_latest = blocks.Latest()
 
 
 def is_large(likelihood: Likelihood, sample: Sample) -> bool:
@@ -41,14 +45,11 @@ def climb_large(
     """What `climb` gives, for concrete data, whose rows may be shared among ``devices``."""
     likelihood.require_independent_rows("devices=")
     sample, plan = jax.tree.map(np.asarray, (sample, plan))
-    cut = partial(_Passes, likelihood, plan.chart, blocks.mesh_of(devices), len(sample.weights))
-    whole, budget = cut(sample), min(plan.max_steps, STEPS_A_RUN)
-    start, steps = plan.start, 0
-    with np.errstate(all="ignore"):
-        # A tight limit on the steps is meant for Newton's own.
-        if budget > _SUBSAMPLE_STEPS + _CHEAP_STEPS and (few := _subsample(sample, len(start))):
-            start, steps = _warm_start(whole, cut(few), plan)
-        stop = whole.ascend(plan._replace(start=start), budget - steps)
+    mesh = blocks.mesh_of(devices)
+    # Naming the device keeps every pass there, with the blocks.
+    home = get_default_device() if mesh is None else mesh.local_devices[0]
+    with jax.default_device(home), np.errstate(all="ignore"):
+        stop, steps = _search(likelihood, sample, plan, mesh)
     theta, root = likelihood.program(_declared)(plan.chart, stop.point, stop.whitener)
     taken, regular = np.int64(steps + stop.steps), np.bool_(stop.regular)
     value, gradient, curvature = stop.local
@@ -57,21 +58,38 @@ def climb_large(
     )
 
 
+def _search(
+    likelihood: Likelihood, sample: Sample, plan: Plan, mesh: Mesh | None
+) -> tuple[Stop, int]:
+    """Where Newton's method stops, and the steps that led up to its start."""
+    shares = 1 if mesh is None else mesh.size
+    size = shares * min(likelihood.chunk_size(sample), math.ceil(len(sample.weights) / shares))
+    cut, passes = partial(_cut, size, mesh), partial(_Passes, likelihood, plan.chart, mesh)
+    parts = _latest.blocks(sample, (size, mesh, get_default_device()), partial(cut, sample))
+    whole, budget = passes(sample, parts), min(plan.max_steps, STEPS_A_RUN)
+    start, steps = plan.start, 0
+    # A tight limit on the steps is meant for Newton's own.
+    takes_short_cuts = budget > _SUBSAMPLE_STEPS + _CHEAP_STEPS and device.profile().is_cpu
+    if takes_short_cuts and (few := _subsample(sample, len(start))):
+        start, steps = _warm_start(whole, passes(few, cut(few)), plan)
+    return whole.ascend(plan._replace(start=start), budget - steps), steps
+
+
 class _Passes:
-    """Passes over a sample, in blocks that suit a sample of ``length`` rows."""
+    """Passes over a sample, which has been cut into ``parts``."""
 
     def __init__(
-        self, likelihood: Likelihood, chart: Chart, mesh: Mesh | None, length: int, sample: Sample
+        self,
+        likelihood: Likelihood,
+        chart: Chart,
+        mesh: Mesh | None,
+        sample: Sample,
+        parts: list[Sample],
     ):
         self._likelihood, self._chart, self._mesh = likelihood, blocks.share(chart, mesh), mesh
-        shares = 1 if mesh is None else mesh.size
-        size = shares * min(likelihood.chunk_size(sample), math.ceil(length / shares))
-        starts = range(0, len(sample.weights), size)
-        parts = (_block(sample, start, size) for start in starts)
-        self._blocks = [blocks.place(part, mesh) for part in parts if part.weights.any()]
+        self._blocks, self._weights = parts, sample.weights
         self._latest: tuple[Array, Local | None] = (None, None)
-        self._weights = sample.weights
-        self.has_cheap_slope = likelihood.layout.size > _MANY_PARAMETERS
+        self.has_cheap_slope = likelihood.layout.size > _MANY_PARAMETERS and device.profile().is_cpu
 
     @property
     def mean_weight(self) -> float:
@@ -98,6 +116,12 @@ class _Passes:
     def _sum(self, u: np.ndarray, *, curved: bool) -> Local:
         program = self._likelihood.program(_block_sum, self._mesh, curved)
         return blocks.sum_blocks(program, self._blocks, self._chart, blocks.share(u, self._mesh))
+
+
+def _cut(size: int, mesh: Mesh | None, sample: Sample) -> list[Sample]:
+    """Blocks of ``size`` rows on their devices, less any that have no weight."""
+    starts = (i for i in range(0, len(sample.weights), size) if sample.weights[i : i + size].any())
+    return [blocks.place(_block(sample, start, size), mesh) for start in starts]
 
 
 def _block(sample: Sample, start: int, size: int) -> Sample:

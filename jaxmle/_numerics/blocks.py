@@ -1,5 +1,6 @@
 """A long table as equal blocks of rows, so that one small program serves any number of them."""
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import add
@@ -28,6 +29,30 @@ def place(block: Any, mesh: Mesh | None) -> Any:
     return jax.tree.map(
         lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), block
     )
+
+
+class Latest:
+    """The blocks of the last table that was cut, kept on their devices while that table lives.
+
+    Tests and profiles refit one table many times, and to send it costs more than a pass over it.
+    """
+
+    def __init__(self) -> None:
+        self._kept: tuple[Any, Any, Any] = (None, None, None)
+
+    def blocks(self, table: Any, manner: Any, cut: Callable[[], list[Any]]) -> list[Any]:
+        """``cut()``, unless the last call had the very same arrays and an equal ``manner``."""
+        arrays = jax.tree.leaves(table)
+        key, (known, _, blocks) = (manner, *map(id, arrays)), self._kept
+        if key != known:
+            del blocks
+            self._forget()  # first, as the device may not have room for both
+            blocks = cut()
+            self._kept = key, [weakref.ref(array, self._forget) for array in arrays], blocks
+        return blocks
+
+    def _forget(self, *_: Any) -> None:
+        self._kept = (None, None, None)
 
 
 def share(values: Any, mesh: Mesh | None) -> Any:

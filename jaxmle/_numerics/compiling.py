@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from jaxmle._numerics import device
+from jaxmle._numerics import device, settings
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.lapack import without_deadlock
 from jaxmle._numerics.latency import in_one_kernel, on_calling_thread
 from jaxmle._numerics.workload import Workload, measure
 
@@ -55,26 +56,31 @@ class Program:
             return _pack(fn(*args))
 
         self._nested = jax.jit(fn)
-        self._packed = self._plain = jax.jit(packed, compiler_options=_OPTIONS)
+        self._packed = self._plain = _compiled(packed)
         if getattr(fn, "func", fn) in _TIGHT_LOOPS:
-            self._packed = jax.jit(partial(_with_low_latency, packed), compiler_options=_OPTIONS)
-        self.on_device = jax.jit(fn, compiler_options=_OPTIONS)
+            self._packed = _compiled(partial(_with_low_latency, packed))
+        self.on_device = _compiled(fn)
         """The same on the default device, with its results left there. Not for a transform."""
 
     def __call__(self, *args: Any) -> Any:
         if under_transform():
-            return self._nested(*args)
+            with settings.usual():
+                return self._nested(*args)
         return self.start(*args)()
 
     def start(self, *args: Any) -> Callable[[], Any]:
         """Set the program running on concrete values, and return what waits for its result."""
-        with device.quickest(lambda: workload(self._packed, *args)):
+        with settings.usual(), device.quickest(lambda: workload(self._packed, *args)):
             try:
                 vector, large, unpacker = self._packed(*args)
             except jax.errors.JaxRuntimeError:  # a hint that XLA cannot follow must do no harm
                 self._packed = self._plain
                 vector, large, unpacker = self._plain(*args)
         return lambda: unpacker.unpack(np.asarray(vector), large)
+
+
+def _compiled(fn: Callable[..., Any]) -> Any:
+    return jax.jit(without_deadlock(fn), compiler_options=_OPTIONS)
 
 
 def workload(jitted: Any, *args: Any) -> Workload:

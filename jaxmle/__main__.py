@@ -1,5 +1,8 @@
 """The main job on real data: ``python -m jaxmle``."""
 
+import io
+import sys
+
 from jax.scipy.stats import gamma
 
 import jaxmle as jm
@@ -25,4 +28,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a code page has no θ
     main()

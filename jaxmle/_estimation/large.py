@@ -18,7 +18,7 @@ from jax.sharding import Mesh
 from jaxmle._estimation.climb import STEPS_A_RUN, Summit, chart_expansion, through_chart
 from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Independent, Likelihood, Sample
-from jaxmle._numerics import blocks, device, rows
+from jaxmle._numerics import blocks, device, rows, settings
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.trust_region import Local, Stop, ascend
 
@@ -48,7 +48,7 @@ def climb_large(
     mesh = blocks.mesh_of(devices)
     # Naming the device keeps every pass there, with the blocks.
     home = get_default_device() if mesh is None else mesh.local_devices[0]
-    with jax.default_device(home), np.errstate(all="ignore"):
+    with settings.usual(), jax.default_device(home), np.errstate(all="ignore"):
         stop, steps = _search(likelihood, sample, plan, mesh)
     theta, root = likelihood.program(_declared)(plan.chart, stop.point, stop.whitener)
     taken, regular = np.int64(steps + stop.steps), np.bool_(stop.regular)

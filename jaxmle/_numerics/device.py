@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.backend import get_default_device
 
+from jaxmle._numerics import settings
 from jaxmle._numerics.workload import Workload
 
 # In the time that an accelerator takes to start one operation, a CPU handles this many numbers.
@@ -84,5 +85,6 @@ def kept(arrays: Any) -> Any:
     """A pytree that many calls will read, on the device where they are likely to run."""
     is_light = sum(leaf.size for leaf in jax.tree.leaves(arrays)) < _LIGHT_TO_CARRY
     # A device that is named to device_put would bind every later call to itself.
-    with jax.default_device((is_light and spare_cpu()) or jax.default_device.value):
+    home = (is_light and spare_cpu()) or jax.default_device.value
+    with settings.usual(), jax.default_device(home):
         return jax.device_put(arrays)

@@ -1,7 +1,6 @@
 """Pad tables to a few sizes, so that programs are reused, and sum over them in chunks."""
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmle._numerics import device
+from jaxmle._numerics import device, machine
 from jaxmle._numerics.arrays import Array
 
 CHUNK = 4096
@@ -60,7 +59,7 @@ def _copy_in_pieces(source: np.ndarray, target: np.ndarray) -> None:
     def copy(start: int) -> None:
         target[start : start + step] = source[start : start + step]
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(machine.cores(), 8)) as pool:
         list(pool.map(copy, range(0, len(source), step)))
 
 

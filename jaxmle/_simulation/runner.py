@@ -6,7 +6,6 @@ on its number, so a job that is cut in two gives the same bits as the whole.
 """
 
 import math
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +19,7 @@ from jax.extend.backend import get_default_device
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxmle._likelihood.likelihood import Likelihood
-from jaxmle._numerics import device
+from jaxmle._numerics import device, machine, settings
 from jaxmle._numerics.compiling import workload
 from jaxmle._spec.errors import InputError
 
@@ -180,7 +179,7 @@ class Runner:
         waiting: deque[tuple[Lanes, Future[Any]]] = deque()
 
         def on_device(lanes: Lanes) -> Any:
-            with jax.default_device(self._device), np.errstate(all="ignore"):
+            with settings.usual(), jax.default_device(self._device), np.errstate(all="ignore"):
                 return work(lanes)
 
         def consume_oldest() -> None:
@@ -214,8 +213,7 @@ class Runner:
         """
         if not self._profile.is_cpu:
             return 2
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return (cores or 1) // (self._mesh.size if self._mesh else 1) + 1
+        return machine.cores() // (self._mesh.size if self._mesh else 1) + 1
 
 
 def read_devices(devices: Any) -> Sequence[Any]:
@@ -237,12 +235,8 @@ def read_devices(devices: Any) -> Sequence[Any]:
 
 def require_room(numbers: float, what: str, way_out: str) -> None:
     """Refuse, before any work is done, to hold more float64 numbers than the memory can."""
-    try:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):
-        memory = 2**36
-    if 8 * numbers > memory / 2:
+    if 8 * numbers > (memory := machine.memory()) / 2:
         raise InputError(
-            f"{what} would take {8 * numbers / 1e9:,.0f} GB, and this machine has "
+            f"{what} would take {8 * numbers / 1e9:,.0f} GB, and this process may use "
             f"{memory / 1e9:,.0f} GB of memory. {way_out}"
         )

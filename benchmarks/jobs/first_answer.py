@@ -28,6 +28,7 @@ def run(quick: bool) -> Iterator[Race]:
 
 def in_new_process(side: str, model: str) -> dict[str, Any]:
     environment = {n: v for n, v in os.environ.items() if n != "JAX_COMPILATION_CACHE_DIR"}
+    environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process holds most of a GPU
     command = [sys.executable, "-m", "benchmarks.jobs._first_answer", side, model]
     return json.loads(subprocess.check_output(command, env=environment))
 

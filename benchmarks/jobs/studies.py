@@ -28,6 +28,9 @@ def races(family: Family, rows: int, reps: int, *, vmapped: bool = True) -> Iter
     x, job = covariates(rows), f"study, {family.name}, n = {rows:,}"
     options = {"seed": 0, **family.design(x)}
     samples = family.model.simulate(family.truth, reps=_COMPARED, **options)
+    looped, batched = reps // 50, reps // 10
+    if jax.default_backend() != "cpu":
+        reps = batched = 10 * reps  # or neither side would fill the device
 
     def study() -> Any:
         result = jm.sampling_distribution(family.model, family.truth, reps=reps, **options)
@@ -38,11 +41,9 @@ def races(family: Family, rows: int, reps: int, *, vmapped: bool = True) -> Iter
         return all(same_fit((ours[0][i], ours[1][i]), fit(samples[i])) for i in regular)
 
     ours = Side("jaxmle", study, reps)
-    yield race(
-        job, ours, [_loop(family, x, reps // 50)], agree=agree, target=20 if rows < 1e3 else 5
-    )
+    yield race(job, ours, [_loop(family, x, looped)], agree=agree, target=20 if rows < 1e3 else 5)
     if vmapped:
-        yield race(job, ours, [_vmapped(family, x, reps // 10)], agree=agree, target=2)
+        yield race(job, ours, [_vmapped(family, x, batched)], agree=agree, target=2)
 
 
 def _loop(family: Family, x: np.ndarray, reps: int) -> Side:

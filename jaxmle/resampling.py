@@ -122,6 +122,9 @@ class Bootstrap(Displayed):
             headings.get(name, name): numbers.rounded_each(values, columns["se"])
             for name, values in columns.items()
         }
+        for entry in np.flatnonzero(self._solution.problem.plan.chart.held):
+            for heading in cells.keys() - {"estimate"}:
+                cells[heading][entry] = "fixed" if heading == "se" else ""
         facts = {"replicates": f"{len(self.reps):,}", "intervals": method}
         return report(
             f"{self.kind.capitalize()} bootstrap of {self._solution.problem.spec.name}",

@@ -121,6 +121,10 @@ class SamplingDistribution(Displayed):
         tables = []
         for name, figures in self._figures().items():
             cells = {"truth": truth} | {key: _cells(figure) for key, figure in figures.items()}
+            for entry in np.flatnonzero(self._held & (name == MLE)):
+                cells["mean"][entry] = (
+                    f"fixed at {number(self._recipe.plan.chart.values[entry], 6)}"
+                )
             for headings in _TABLES:
                 if shown := {key: cells[key] for key in headings if any(cells.get(key, ()))}:
                     caption = name if self._others and headings is _TABLES[0] else ""
@@ -166,6 +170,10 @@ class SamplingDistribution(Displayed):
         return {MLE: self._usable} | {name: v for name, v in others.items() if v is not None}
 
     @property
+    def _held(self) -> np.ndarray:
+        return np.asarray(self._recipe.plan.chart.held)
+
+    @property
     def _usable(self) -> np.ndarray:
         return np.where(outcomes.has_estimate(self.status)[:, None], self._theta, np.nan)
 
@@ -192,6 +200,10 @@ class SamplingDistribution(Displayed):
             }
         model_se = outcomes.root(outcomes.mean(self._se**2))
         figures[MLE] |= {"model se": model_se, "coverage": self._covered.measured}
+        # A fixed entry is no estimate, so its bias of 0 and its coverage of 1 would flatter.
+        for key, figure in figures[MLE].items():
+            if key != "mean":
+                figures[MLE][key] = Measured(*np.where(self._held, np.nan, figure))
         return figures
 
     def _alert(self) -> str:

@@ -43,7 +43,7 @@ def fit_many(
     Args:
         data: A table with the column ``by``, or else data whose response has a leading axis.
         by: A column's name, or a label for each row. The groups, of any sizes, are the data sets.
-            They come in sorted order, and `Fit.groups` has their labels.
+            They come in sorted order, or that of ordered categories; `Fit.groups` has their labels.
         batched: The other columns that have the leading axis. The rest are shared.
         devices: JAX devices, or how many, to share the data sets.
         options: Any options of `fit`. Weights and clusters may have the leading axis too.

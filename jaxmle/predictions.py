@@ -15,6 +15,7 @@ from jaxmle._estimation.problem import Solution, choose
 from jaxmle._inference import refit
 from jaxmle._inference.delta import spread
 from jaxmle._inference.wald import read_probability, wald_limits
+from jaxmle._likelihood.alignment import read_aligned
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._numerics.arrays import Array
 from jaxmle._spec import tables
@@ -108,6 +109,7 @@ def predict(fit: "Fit", data: Any = None, *, quantile: float | None = None) -> P
 
     Args:
         data: Covariates, in any form that `Model.fit` takes. By default, the rows that were fitted.
+            The columns of a frame that feeds a vector are matched by name to the fitted ones.
         quantile: A probability. The result is the least y with P(Y ≤ y) at least that.
 
     >>> print(fit.predict(quantile=0.975).value.round(3))
@@ -189,7 +191,8 @@ def _new_rows(solution: Solution, data: Any) -> tuple[Columns, Array]:
     spec = solution.problem.spec
     optional = (name for name in spec.law_only if spec.schema.has(data, name))
     names = dict.fromkeys((*spec.schema.covariates, *spec.law.support_requires, *optional))
-    columns, _ = spec.schema.read(data, (name for name in names if name != spec.schema.response))
+    names.pop(spec.schema.response, None)
+    columns = read_aligned(spec, data, names, dict(solution.problem.data.headers)).columns
     rows = len(next(iter(columns.values()))) if columns else tables.count_rows(data)
     if not rows:
         raise InputError("data has no rows.")
@@ -198,7 +201,7 @@ def _new_rows(solution: Solution, data: Any) -> tuple[Columns, Array]:
 
 def _index_of(table: Any, rows: int) -> Any:
     """That of a pandas table, so that predictions line up with it."""
-    return table.index if hasattr(table, "iloc") and len(table) == rows else None
+    return table.index if tables.is_pandas(table) and len(table) == rows else None
 
 
 def _in_place(values: Array, known: Array) -> Array:

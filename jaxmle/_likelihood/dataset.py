@@ -6,11 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmle._likelihood.alignment import read_aligned
 from jaxmle._likelihood.likelihood import Sample
 from jaxmle._likelihood.specification import Specification, require_float64
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._spec import tables
+from jaxmle._spec.codes import to_codes
 from jaxmle._spec.errors import InputError
+from jaxmle._spec.names import Names
 from jaxmle._spec.schema import Columns, by_name_or_value
 
 
@@ -26,6 +29,8 @@ class Dataset:
     its weight."""
     clusters: Array | None = None  # a number from 0 for each of the user's rows
     originals: Columns | None = None  # kept where the sample replaced rows of weight zero
+    headers: tuple[tuple[str, Names], ...] = field(default=(), metadata={"static": True})
+    """The names along each vector argument that had some, for new rows to follow."""
 
     @property
     def columns(self) -> Columns:
@@ -46,7 +51,7 @@ class Dataset:
         if is_traced(labels):
             codes = jax.numpy.unique(labels, return_inverse=True, size=len(labels))[1]
         else:
-            codes = tables.to_codes(labels, "cluster")[0]
+            codes = to_codes(labels, "cluster")[0]
         if len(codes) != self.rows:
             raise InputError(f"cluster has {len(codes)} rows, but the data have {self.rows}.")
         counted = self.sample.weights[: self.rows] > 0
@@ -66,8 +71,10 @@ def read_dataset(
     require_float64()
     names = spec.schema.names + tuple(n for n in spec.law_only if spec.schema.has(data, n))
     given = {"freq_weights": freq_weights, "prob_weights": prob_weights}
-    columns, weights = spec.schema.read(data, names, **given)
+    columns, weights, headers = read_aligned(spec, data, names, None, **given)
     dataset = assemble(spec, columns, **weights)
+    if headers:
+        dataset = replace(dataset, headers=tuple(headers.items()))
     return dataset if cluster is None else dataset.clustered(_labels(spec, data, cluster))
 
 
@@ -84,11 +91,16 @@ def recluster(spec: Specification, dataset: Dataset, data: Any, cluster: Any) ->
 def _still_holds(spec: Specification, data: Any, dataset: Dataset) -> bool:
     if is_traced(dataset):
         return True
-    now, then = spec.schema.sources(data, spec.schema.names), dataset.columns
-    return all(
-        np.array_equal(spec.schema.convert(name, now[name]).ravel(), then[name].ravel(), True)
-        for name in now
-    )
+    # As in the fit, a row of weight zero may hold missing values.
+    counted = dataset.sample.weights[: dataset.rows]
+    try:
+        now = read_aligned(
+            spec, data, spec.schema.names, dict(dataset.headers), freq_weights=counted
+        ).columns
+    except InputError:
+        return False
+    then = dataset.columns
+    return all(np.array_equal(now[name], then[name], equal_nan=True) for name in now)
 
 
 def _labels(spec: Specification, data: Any, cluster: Any) -> Any:
@@ -138,7 +150,7 @@ def read_covariates(spec: Specification, n: Any, data: Any) -> tuple[Columns, in
     optional = [
         name for name in (*spec.schema.covariates, *spec.law_only) if spec.schema.has(data, name)
     ]
-    columns, _ = spec.schema.read(data, dict.fromkeys((*needed, *optional)))
+    columns = read_aligned(spec, data, dict.fromkeys((*needed, *optional))).columns
     rows = len(next(iter(columns.values()))) if columns else tables.count_rows(data)
     if n is not None and n != rows:
         raise InputError(f"n is {n}, but data has {rows} rows. Give one or the other.")

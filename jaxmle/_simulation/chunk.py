@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from jaxmle._likelihood.alignment import listed_order
 from jaxmle._likelihood.dataset import Dataset, assemble
 from jaxmle._likelihood.likelihood import Sample
 from jaxmle._likelihood.specification import Specification
@@ -86,11 +87,11 @@ def table_of(data: Dataset) -> Columns:
 
 def as_user_table(spec: Specification, columns: Columns) -> Columns:
     """Columns under the names that they have in the user's data."""
-    table = {}
+    table: Columns = {}
     for name, column in columns.items():
-        source = spec.schema.source(name)
-        if isinstance(source, str) or not hasattr(source, "__len__"):
-            table[source] = column
+        if spec.schema.parts(name):
+            parts = listed_order(spec, name, columns)
+            table |= {part: column[..., i] for i, part in enumerate(parts)}
         else:
-            table |= {part: column[..., i] for i, part in enumerate(source)}
+            table[spec.schema.source(name)] = column
     return table

@@ -1,11 +1,13 @@
 """Many data sets that the user holds: along a leading axis, or as the groups of one table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxmle._estimation.problem import Groups
+from jaxmle._likelihood.alignment import align, read_aligned
+from jaxmle._likelihood.likelihood import Sample
 from jaxmle._likelihood.specification import Specification, require_float64
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._simulation.chunk import (
@@ -20,8 +22,9 @@ from jaxmle._simulation.chunk import (
 from jaxmle._simulation.runner import Lanes
 from jaxmle._spec import tables
 from jaxmle._spec.binding import unknown_name
+from jaxmle._spec.codes import to_codes
 from jaxmle._spec.errors import InputError
-from jaxmle._spec.schema import Columns, by_name_or_value, check_weights
+from jaxmle._spec.schema import Columns, Table, by_name_or_value, check_weights
 
 # Padding that costs about as much time as a tenth of compiling for one more length.
 _PADDING_WORTH_A_PROGRAM = 2**19
@@ -46,7 +49,7 @@ def read_stacked(
     schema = spec.schema
     sources = schema.sources(data, _names(spec, data))
     marked = _batched_arguments(spec, list(sources), batched, options)
-    response = schema.convert(schema.response, sources.pop(schema.response))
+    response = schema.convert(schema.response, sources[schema.response])
     if response.ndim < 2 or not response.size:
         raise InputError(
             f"fit_many needs by=, or a response of shape (data sets, rows), but "
@@ -54,13 +57,18 @@ def read_stacked(
         )
     count, rows = response.shape[:2]
     columns = {schema.response: response[..., 0] if response.shape[2:] == (1,) else response}
-    for name, source in sources.items():
+    for name in list(sources)[1:]:
         leading = (count, rows) if name in marked else (rows,)
-        columns[name] = _column(spec, name, source, leading)
+        columns[name] = _column(spec, name, sources[name], leading)
+    shapes = {name: column.shape[1 + (name in marked) :] for name, column in columns.items()}
+    table = align(spec, Table(columns, {}, schema.headers(sources, columns)), shapes)
     shared, own = _stacked_extras(data, count, rows, options)
-    for name, column in columns.items():
+    for name, column in table.columns.items():
         (own if name in marked else shared)[name] = column
-    _refuse_missing(spec, shared, own)
+    if not is_traced(shared, own):
+        counted = np.broadcast_to(counts(shared | own) > 0, (count, rows))
+        _refuse_missing(spec, shared, own, counted)
+        spec.admission.check(Sample(own, counted), shared)
     return Stacked(shared, own, rows)
 
 
@@ -92,13 +100,16 @@ def _batched_arguments(
     """``batched`` names arguments, or the columns behind them. Weights show it by their shape."""
     valid: dict[Any, str | None] = {v: None for v in options.values() if isinstance(v, str)}
     for name in names:
-        source = spec.schema.source(name)
         valid |= dict.fromkeys(
-            [*(source if isinstance(source, list | tuple) else [source]), name], name
+            [*(spec.schema.parts(name) or [spec.schema.source(name)]), name], name
+        )
+    if not isinstance(batched, Iterable | None) or getattr(batched, "shape", None) == ():
+        raise InputError(
+            f"batched must list the columns that differ between data sets, not be {batched!r}."
         )
     chosen = [batched] if isinstance(batched, str) else list(() if batched is None else batched)
     for name in chosen:
-        if name not in valid:
+        if not isinstance(name, Hashable) or name not in valid:
             raise InputError(f"batched names {unknown_name(name, names)}")
     return {spec.schema.response, *filter(None, map(valid.get, chosen))}
 
@@ -115,7 +126,7 @@ def _stacked_extras(
         if given is None or np.shape(given) != (count, rows):
             shared |= read_extras(None, rows, {role: given})
         elif name == CLUSTERS:
-            each = [read_extras(None, rows, {role: labels})[name] for labels in given]
+            each = [read_extras(None, rows, {role: labels})[name] for labels in _rows_of(given)]
             own[name] = namespace(each).stack(each)
         else:
             own[name] = check_weights(tables.to_floats(given, role).ravel(), role).reshape(
@@ -126,11 +137,12 @@ def _stacked_extras(
     return shared, own
 
 
-def _refuse_missing(spec: Specification, shared: Columns, own: Columns) -> None:
-    if is_traced(shared, own):
-        return
+def _rows_of(labels: Any) -> Any:
+    return labels if tables.header(labels) is None else np.asarray(labels)
+
+
+def _refuse_missing(spec: Specification, shared: Columns, own: Columns, counted: Array) -> None:
     table = shared | own
-    counted = np.broadcast_to(counts(table) > 0, own[spec.schema.response].shape[:2])
     for name in (name for name in table if name not in EXTRAS):
         if name in shared:
             tables.refuse_missing(table[name], spec.schema.source(name), counted.any(0))
@@ -141,7 +153,8 @@ def _refuse_missing(spec: Specification, shared: Columns, own: Columns) -> None:
             raise InputError(
                 f"Column {spec.schema.source(name)!r} has missing values in data set {which}, in "
                 f"{tables.describe_rows(missing[which])}. No row is dropped for you: give such "
-                "rows freq_weights of zero, or use by= for data sets of unequal sizes."
+                "rows freq_weights of zero, or use by= for data sets of unequal sizes. "
+                + tables.HOW_TO_FILL
             )
 
 
@@ -186,18 +199,19 @@ class Grouped(NamedTuple):
 def read_grouped(
     spec: Specification, data: Any, by: Any, options: Mapping[str, Any]
 ) -> tuple[Grouped, Groups]:
-    """Check a table and split it. Groups come in the sorted order of their labels."""
+    """Check a table and split it. Groups come in the order of their labels."""
     require_float64()
     names, weights = _names(spec, data), {r: options[r] for r in ("freq_weights", "prob_weights")}
-    columns, weights = spec.schema.read(data, names, **weights)
+    columns, weights, _ = read_aligned(spec, data, names, None, **weights)
     column, name = by_name_or_value(data, by, "by"), by if isinstance(by, str) else "by"
     tables.refuse_misalignment({**spec.schema.sources(data, names), "by": column})
-    (codes, labels), rows = tables.to_codes(column, name), len(columns[spec.schema.response])
+    (codes, labels), rows = to_codes(column, name), len(columns[spec.schema.response])
     if len(codes) != rows:
         raise InputError(
             f"by has {len(codes)} rows, but the data have {rows}. It takes one column."
         )
     table = columns | {f"({role})": values for role, values in weights.items()}
+    spec.admission.check(Sample(columns, np.broadcast_to(counts(table), rows)))
     table |= read_extras(data, rows, {"cluster": options["cluster"]})
     if CLUSTERS in table:
         table[CLUSTERS] = _numbered_within(codes, table[CLUSTERS])

@@ -5,15 +5,19 @@ import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._spec.domains import Domain, real
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.joint_domains import Covariance
+from jaxmle._spec.modules import Rule, Setting, rule_for
+from jaxmle._spec.names import Names, as_names, in_order, read_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +36,25 @@ class Leaf:
             return flat[self.span.start]
         return flat[..., self.span].reshape(flat.shape[:-1] + self.shape)
 
+    def map(self, fn: Callable[["Leaf"], Any]) -> Any:
+        return fn(self)
+
     def leaves(self) -> Iterator["Leaf"]:
         yield self
+
+    @cached_property
+    def names(self) -> Names:
+        """The labels of the last axis, if it has any."""
+        return as_names(() if self.domain.labels is None else self.domain.labels)
+
+    def read(self, value: Any, role: str) -> Array:
+        """A value for this parameter as float64. Any names that it has decide its order."""
+        if self.shape and not isinstance(value, np.ndarray | jax.Array | list | tuple):
+            # A fit's table spells an entry in full, as beta[age].
+            spellings = [self.names, tuple(self.labels()) if len(self.shape) == 1 else ()]
+            square = _labelled_axes(self.domain) == 2
+            value = in_order(value, spellings, f"{role} for {self.path!r}", square=square)
+        return as_floats(value, self.path)
 
     def labels(self, *, named: bool = True) -> list[str]:
         """The label of each entry, by the domain's names or else by number."""
@@ -51,26 +72,36 @@ class Branch:
     """A container of parameters. Unlike JAX, it keeps a dict in the order declared."""
 
     path: str
-    children: dict[Any, "Leaf | Branch"]
+    children: dict[Any, "Node"]
     build: Callable[[list[Any]], Any]
 
     def take(self, flat: Array) -> Any:
         """The container, filled from the last axis of ``flat``."""
         return self.build([child.take(flat) for child in self.children.values()])
 
+    def map(self, fn: Callable[[Leaf], Any]) -> Any:
+        """The container, with ``fn(leaf)`` for each parameter."""
+        return self.build([child.map(fn) for child in self.children.values()])
+
     def leaves(self) -> Iterator[Leaf]:
         for child in self.children.values():
             yield from child.leaves()
 
 
-def declare(value: Any, path: str = "", offset: int = 0) -> Leaf | Branch:
+Node = Leaf | Setting | Branch
+
+
+def declare(value: Any, path: str = "", offset: int = 0, rule: Rule | None = None) -> Node:
     """The tree for ``value``, whose entries begin at ``offset`` in the flat vector."""
+    rule = rule or rule_for(value)
+    if rule and not rule(value):
+        return Setting(path, value)
     if is_array_like(value) or isinstance(value, Domain):
         return _leaf(value if isinstance(value, Domain) else real(init=value), path, offset)
     items, build = open_container(value, path)
     children = {}
     for key, item in items.items():
-        children[key] = declare(item, child_path(path, key), offset)
+        children[key] = declare(item, child_path(path, key), offset, rule)
         offset += sum(math.prod(leaf.shape) for leaf in children[key].leaves())
     return Branch(path, children, build)
 
@@ -107,7 +138,7 @@ def is_array_like(value: Any) -> bool:
 def as_floats(value: Any, path: str) -> Array:
     """A parameter's value as finite float64 numbers."""
     if is_traced(value):
-        return jax.numpy.asarray(value, float)
+        return jnp.asarray(value, float)
     try:
         floats = np.asarray(value).astype(float, casting="same_kind")
     except (TypeError, ValueError) as error:
@@ -122,10 +153,11 @@ def _labelled_axes(domain: Domain) -> int:
 
 
 def _leaf(domain: Domain, path: str, offset: int) -> Leaf:
-    named = () if domain.labels is None else (len(domain.labels),) * _labelled_axes(domain)
-    start = None if domain.init is None else as_floats(domain.init, path)
+    labels = () if domain.labels is None else read_labels(domain.labels, repr(path))
+    named = () if domain.labels is None else (len(labels),) * _labelled_axes(domain)
+    blank = Leaf(path, domain, None, named, slice(0))
+    start = None if domain.init is None else blank.read(domain.init, "init")
     shape = named if start is None or not start.ndim else start.shape
-    labels = [] if domain.labels is None else list(domain.labels)
     if named and (shape[-len(named) :] != named or len(set(labels)) < len(labels)):
         raise InputError(
             f"Parameter {path!r} has shape {shape}, and needs one distinct label for each entry "

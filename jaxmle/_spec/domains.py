@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._spec.errors import InputError
+from jaxmle._spec.names import in_order, read_labels
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,6 +160,9 @@ def interval(
     >>> import jaxmle as jm
     >>> params = {"rho": jm.interval(-1, 1), "df": jm.interval(2, float("inf"), init=8.0)}
     """
+    if labels is not None:
+        spellings = [read_labels(labels, "interval")]
+        low, high = (in_order(end, spellings, "an end of interval") for end in (low, high))
     if not is_traced(low, high):
         try:
             low, high = np.asarray(low, float)[()], np.asarray(high, float)[()]

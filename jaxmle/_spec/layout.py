@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmle._numerics.arrays import Array, is_traced, namespace
+from jaxmle._spec import tables
 from jaxmle._spec.binding import listing, unknown_name
-from jaxmle._spec.declaration import Branch, Leaf, as_floats, declare, open_container
+from jaxmle._spec.declaration import Branch, Leaf, Node, declare, open_container
 from jaxmle._spec.domains import Domain
 from jaxmle._spec.errors import InputError
+from jaxmle._spec.modules import Setting
 
 
 class Layout:
@@ -23,6 +25,8 @@ class Layout:
         self._tree = declare(params)
         self.names = tuple(params)
         self.leaves = tuple(self._tree.leaves())
+        if not self.leaves:
+            raise InputError(f"params holds no number, array or domain to estimate: {params!r}.")
         self.start = _join([leaf.start for leaf in self.leaves])
         self.size = len(self.start)
         self.check(self.start, np.ones(self.size, bool), "The start", inside=True)
@@ -40,6 +44,10 @@ class Layout:
     def unflatten(self, theta: Array) -> dict[str, Any]:
         """Parameters by name, from the last axis of ``theta``."""
         return self._tree.take(theta)
+
+    def map(self, fn: Callable[[Leaf], Any]) -> dict[str, Any]:
+        """``fn(leaf)`` for each parameter, by name."""
+        return self._tree.map(fn)
 
     def flatten(self, params: Mapping[str, Any], role: str = "params") -> Array:
         """The vector for a full set of parameters, checked against their domains."""
@@ -59,8 +67,10 @@ class Layout:
             raise InputError(f"{role} names {unknown_name(label, self.labels)}")
         return self._places[label]
 
-    def assign(self, values: Mapping[str, Any], role: str) -> tuple[np.ndarray, Array]:
+    def assign(self, values: Any, role: str) -> tuple[np.ndarray, Array]:
         """Which entries ``values`` gives by name, label or subtree, and a vector that has them."""
+        if tables.is_pandas(values) and np.ndim(values) == 1 and values.index.is_unique:
+            values = dict(values)
         if not isinstance(values, Mapping):
             raise InputError(f"{role} must map names to values, not be a {type(values).__name__}.")
         pieces = [piece for key in values for piece in self._locate(key, values[key], role)]
@@ -127,7 +137,7 @@ class Layout:
         }
 
     @cached_property
-    def _nodes(self) -> dict[str, Leaf | Branch]:
+    def _nodes(self) -> dict[str, Node]:
         nodes, waiting = {}, [self._tree]
         while waiting:
             node = waiting.pop()
@@ -142,15 +152,18 @@ class Layout:
         return _fill(Leaf(key, Domain(), None, (), slice(place, place + 1)), value, role)
 
 
-def _fill(node: Leaf | Branch, value: Any, role: str) -> Iterator[tuple[slice, Array]]:
+def _fill(node: Node, value: Any, role: str) -> Iterator[tuple[slice, Array]]:
     """The stretches of the flat vector that ``value`` sets under ``node``, with their values."""
+    if isinstance(node, Setting):
+        node.check(value, role)
+        return
     if isinstance(node, Branch):
         for key, member in open_container(value, node.path)[0].items():
             if key not in node.children:
                 raise InputError(f"{role}: {node.path!r} has {unknown_name(key, node.children)}")
             yield from _fill(node.children[key], member, role)
         return
-    floats = as_floats(value, node.path)
+    floats = node.read(value, role)
     if floats.shape not in ((), node.shape):
         raise InputError(f"{role}: {node.path!r} has shape {node.shape}, not {floats.shape}.")
     yield node.span, floats.reshape(-1)

@@ -1,7 +1,7 @@
 """Which argument of the log-density is a parameter, and which column feeds each of the others."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,21 @@ from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._spec import tables
 from jaxmle._spec.binding import Signature, unknown_name
 from jaxmle._spec.errors import InputError
+from jaxmle._spec.names import Names, as_names, bears_on, places
 
 Columns = dict[str, Array]
 """float64 arrays by argument name, with rows on axis 0."""
+
+Headers = dict[str, Names]
+"""The names along the last axis of each argument that has some."""
+
+
+class Table(NamedTuple):
+    """The user's data, checked."""
+
+    columns: Columns
+    weights: Columns  # by option, such as "freq_weights"
+    headers: Headers
 
 
 class Schema:
@@ -21,7 +33,7 @@ class Schema:
         self, logpdf: Signature, parameters: Sequence[str], renames: Mapping[str, Any] | None
     ):
         self.response = logpdf.leading[0]
-        self._renames = dict(renames or {})
+        self._renames = _read_renames(renames)
         self._parameters = tuple(parameters)
         for name in parameters:
             if name == self.response:
@@ -46,14 +58,28 @@ class Schema:
         """The user's name for the column, or list of columns, behind an argument."""
         return self._renames.get(name, name)
 
+    def parts(self, name: str) -> list[Any] | None:
+        """The columns that an argument receives as a vector, if ``columns=`` lists some."""
+        source = self.source(name)
+        return source if isinstance(source, list) else None
+
+    def headers(self, sources: Mapping[str, Any], columns: Columns) -> Headers:
+        """Those of the ``columns`` that `convert` made of frames, or of lists of columns."""
+        headers: Headers = {}
+        for name, source in sources.items():
+            if columns[name].ndim > 1:
+                first = source[0] if _are_frames(source) else source
+                names = self.parts(name) if isinstance(source, _Parts) else tables.header(first)
+                headers |= {name: as_names(names)} if names else {}
+        return headers
+
     def has(self, data: Any, name: str) -> bool:
         """Whether ``data`` holds what feeds this argument."""
-        source, present = self.source(name), tables.column_names(data)
-        if present is None:
+        if (present := tables.column_names(data)) is None:
             return name == self.response
-        return all(part in present for part in (source if _is_list(source) else [source]))
+        return all(part in present for part in self.parts(name) or [self.source(name)])
 
-    def read(self, data: Any, names: Iterable[str], **weights: Any) -> tuple[Columns, Columns]:
+    def read(self, data: Any, names: Iterable[str], **weights: Any) -> Table:
         """Checked columns for the arguments ``names``, and those of ``weights`` that are given."""
         sources = self.sources(data, names)
         columns = {name: self.convert(name, source) for name, source in sources.items()}
@@ -69,7 +95,7 @@ class Schema:
         counted = None if not weights or is_traced(weights) else np.all([*weights.values()], axis=0)
         for name, column in columns.items():
             tables.refuse_missing(column, self.source(name), counted)
-        return columns, weights
+        return Table(columns, weights, self.headers(sources, columns))
 
     def sources(self, data: Any, names: Iterable[str]) -> dict[str, Any]:
         """What feeds each argument, as the user holds it."""
@@ -87,16 +113,15 @@ class Schema:
 
     def convert(self, name: str, source: Any) -> Array:
         """One argument's values as float64, not yet checked for missing values."""
-        label = self.source(name)
-        if not _is_list(label):
-            return tables.to_floats(source, label)
-        if not isinstance(source, _Parts):
-            return tables.to_floats(source, name)
-        parts = {part: tables.to_floats(source[part], part) for part in label}
+        listed = self.parts(name)
+        if listed is None or not isinstance(source, _Parts):
+            label = name if listed else self.source(name)
+            return tables.to_floats(_alike(source, label) if _are_frames(source) else source, label)
+        parts = {part: tables.to_floats(source[part], part) for part in listed}
         tables.refuse_misalignment(source)
         self.check_lengths(parts)
         xp = namespace(parts)
-        return xp.moveaxis(xp.stack([parts[part] for part in label]), 0, -1)
+        return xp.moveaxis(xp.stack([parts[part] for part in listed]), 0, -1)
 
     def check_lengths(self, columns: Columns) -> None:
         """Refuse columns that are empty, single numbers, or of unequal lengths."""
@@ -120,7 +145,7 @@ class Schema:
             purpose = " (the response; columns= can map it to another name)"
         else:
             purpose = f" (an argument that is not among the parameters {list(self._parameters)})"
-        if _is_list(source):
+        if self.parts(name):
             return _Parts((part, tables.pick(data, part, purpose)) for part in source)
         return tables.pick(data, source, purpose)
 
@@ -129,8 +154,35 @@ class _Parts(dict[Any, Any]):
     """The columns that one argument receives as a vector."""
 
 
-def _is_list(source: Any) -> bool:
-    return not isinstance(source, str) and hasattr(source, "__len__")
+def _read_renames(renames: Any) -> dict[str, Any]:
+    """Check ``columns=``. Each sequence of names becomes a list."""
+    example = """such as {"y": "weight", "X": ["age", "dose"]}"""
+    if not isinstance(renames, Mapping | None):
+        raise InputError(f"columns must map arguments to columns, {example}, not be {renames!r}.")
+    checked = {}
+    for name, source in (renames or {}).items():
+        checked[name] = list(source) if tables.is_sequence(source) else source
+        parts = checked[name] if tables.is_sequence(source) else [source]
+        if not parts or not all(isinstance(part, Hashable) and part is not None for part in parts):
+            raise InputError(
+                f"columns must map {name!r} to a column's name or a list of names, not {source!r}."
+            )
+    return checked
+
+
+def _are_frames(source: Any) -> bool:
+    return type(source) in (list, tuple) and bool(source) and all(map(tables.header, source))
+
+
+def _alike(frames: Sequence[Any], label: Any) -> list[Array]:
+    """A frame for each data set, as arrays whose columns are in the order of the first."""
+    first, arrays = as_names(tables.header(frames[0]) or ()), []
+    for i, frame in enumerate(frames):
+        names, array = as_names(tables.header(frame) or ()), tables.to_floats(frame, label)
+        if bears_on(names, first):
+            array = array[:, places(names, first, f"frame {i} of {label!r}", "those of frame 0")]
+        arrays.append(array)
+    return arrays
 
 
 def by_name_or_value(data: Any, given: Any, role: str) -> Any:

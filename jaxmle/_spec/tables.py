@@ -18,6 +18,11 @@ from jaxmle._spec.errors import InputError
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
+HOW_TO_FILL = (
+    "Where logpdf never reads the value, as with the limit of a row that is not censored, fill it "
+    "with any valid number, as table.fillna(1) or np.nan_to_num(column, nan=1) does."
+)
+
 
 def column_names(data: Any) -> list[Any] | None:
     """The names of a table's columns, or None if ``data`` is a bare array."""
@@ -25,10 +30,40 @@ def column_names(data: Any) -> list[Any] | None:
         return None if data.dtype.names is None else list(data.dtype.names)
     if isinstance(data, Mapping):
         return list(data)
-    if hasattr(data, "collect"):
+    return header(data)
+
+
+def header(data: Any) -> list[Any] | None:
+    """The names of a pandas, polars or Arrow frame's columns; None for anything else."""
+    if attribute(data, "collect") is not None:
         raise InputError("data is a lazy table. Call its collect() first.")
-    names = getattr(data, "column_names", None) or getattr(data, "columns", None)
+    names = attribute(data, "column_names") or attribute(data, "columns")
     return None if names is None else list(names)
+
+
+def attribute(data: Any, name: str) -> Any:
+    """A true attribute, or None. pandas also answers with any column or entry of that name."""
+    if is_pandas(data) and not hasattr(type(data), name):
+        return None
+    return getattr(data, name, None)
+
+
+def is_pandas(data: Any) -> bool:
+    """Whether this is a frame or a Series, and so has an index."""
+    return hasattr(type(data), "iloc")
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether this holds several things in an order, as a list or an index does."""
+    sized = hasattr(value, "__len__") and getattr(value, "shape", None) != ()
+    return sized and not isinstance(value, str | bytes | set | frozenset | type)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether one object stands for a missing value."""
+    return type(value).__name__ in _MISSING_TYPES or (
+        isinstance(value, numbers.Number | np.generic) and bool(value != value)
+    )
 
 
 def count_rows(data: Any) -> int:
@@ -61,7 +96,7 @@ def to_floats(column: Any, name: str) -> Array:
             return jnp.asarray(column).astype(float)
         if np.ma.isMaskedArray(column):
             return np.where(np.ma.getmaskarray(column), np.nan, to_floats(column.data, name))
-        column = _to_numpy(column, name)
+        column = to_numpy(column, name)
     if column.dtype.kind in "fiub":
         return column.astype(float, copy=False)
     if column.dtype.kind in "mM":
@@ -69,9 +104,9 @@ def to_floats(column: Any, name: str) -> Array:
     return _objects_to_floats(column.astype(object), name)
 
 
-def _to_numpy(column: Any, name: str) -> np.ndarray:
+def to_numpy(column: Any, name: str) -> np.ndarray:
     # Arrow turns a missing entry of a dictionary column into some category; its lists keep it.
-    if getattr(column, "null_count", 0) and hasattr(column, "to_pylist"):
+    if attribute(column, "to_pylist") and attribute(column, "null_count"):
         column = column.to_pylist()
     try:
         return np.asarray(column)
@@ -115,7 +150,7 @@ def refuse_missing(column: Array, name: str, counted: Array | None = None) -> No
     if missing.any():
         raise InputError(
             f"Column {name!r} has missing values in {describe_rows(missing)}. "
-            "No row is dropped for you: remove or fill them first."
+            "No row is dropped for you: remove or fill them first. " + HOW_TO_FILL
         )
 
 
@@ -126,7 +161,7 @@ def _may_hold_nan(column: np.ndarray) -> bool:
 
 def refuse_misalignment(sources: dict[str, Any]) -> None:
     """Refuse pandas columns whose rows would pair up differently by label and by position."""
-    indexed = [(name, column.index) for name, column in sources.items() if hasattr(column, "iloc")]
+    indexed = [(name, column.index) for name, column in sources.items() if is_pandas(column)]
     for name, index in indexed[1:]:
         first_name, first = indexed[0]
         if not index.equals(first) and len(index) == len(first) and index.isin(first).all():
@@ -143,22 +178,3 @@ def describe_rows(mask: np.ndarray, limit: int = 5) -> str:
     shown = ", ".join(map(str, rows[:limit]))
     more = f" and {len(rows) - limit} more" if len(rows) > limit else ""
     return f"row{'s' * (len(rows) > 1)} {shown}{more} (counted from 0)"
-
-
-def to_codes(column: Any, name: str) -> tuple[np.ndarray, list[Any]]:
-    """Number the distinct labels of a column 0, 1, 2, ... in sorted order, and list them."""
-    values = np.ma.filled(column.astype(object), np.nan) if np.ma.isMaskedArray(column) else column
-    values = _to_numpy(values, name)
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if values.ndim != 1:
-        raise InputError(f"{name!r} must hold one label a row, but has shape {values.shape}.")
-    if values.dtype == object:
-        missing = np.array([type(v).__name__ in _MISSING_TYPES or v != v for v in values], bool)
-    else:
-        missing = values != values
-    refuse_missing(np.where(missing, np.nan, 0), name)
-    try:
-        labels, codes = np.unique(values, return_inverse=True)
-    except TypeError as error:
-        raise InputError(f"{name!r} mixes labels of several types, such as text and 1.") from error
-    return codes, list(labels) if labels.dtype.kind in "mM" else labels.tolist()

@@ -1,0 +1,62 @@
+"""Every way to a fit holds the response to the declared support."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import jaxmle as jm
+
+
+def binomial(y, size, a):
+    """Without its constant, the formula is finite for any y."""
+    return y * a - size * jnp.logaddexp(0, a)
+
+
+def shifted(y, low, scale):
+    """Nothing here keeps ``low`` below the responses."""
+    return -(((y - low) / scale) ** 2) / 2 - jnp.log(scale)
+
+
+BINARY = jm.Model(lambda y, a: binomial(y, 1, a), {"a": 0.0}, support=jm.integers(0, 1))
+BINOMIAL = jm.Model(binomial, {"a": 0.0}, support=lambda size: jm.integers(0, size))
+SHIFTED = jm.Model(
+    shifted, {"low": 0.0, "scale": jm.positive()}, support=lambda low: jm.interval(low, 10)
+)
+SIZE = np.array([2.0, 5, 3, 4])
+GOOD, BAD = np.array([2.0, 1, 0, 3]), np.array([2.0, 1, 4, 3])
+
+
+def test_response_outside_the_support():
+    data = {"y": [0, 1] * 20 + [9], "g": [1] * 20 + [0] * 21}
+    with pytest.raises(jm.InputError, match=r"'y' is outside.* row 40 .*first with 9"):
+        BINARY.fit_many(data, by="g")
+    with pytest.raises(jm.InputError, match="data set 1, in row 2 "):
+        BINARY.fit_many([[0, 1, 1], [0, 1, 0.5]])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda y, **w: BINOMIAL.fit({"y": y, "size": SIZE}, **w),
+        lambda y, **w: BINOMIAL.fit_many({"y": y, "size": SIZE}, by=[0] * 4, **w),
+        lambda y, **w: BINOMIAL.fit_many({"y": [y], "size": SIZE}, **w),
+        lambda y, **w: BINOMIAL.fit_many({"y": [y], "size": [SIZE]}, batched=["size"], **w),
+    ],
+)
+def test_more_successes_than_trials(call):
+    with pytest.raises(jm.InputError, match=r"outside.* row 2 .*first with 4"):
+        call(BAD)
+    assert_allclose(call(BAD, freq_weights=[1, 1, 0, 1]).params["a"], special.logit(6 / 11))
+
+
+def test_concrete_data_are_refused_inside_jit():
+    with pytest.raises(jm.InputError, match="outside"):
+        jax.jit(lambda a: BINOMIAL.fit({"y": BAD, "size": SIZE}, init={"a": a}).loglik)(0.0)
+
+
+def test_the_end_that_stays_where_the_other_moves():
+    with pytest.raises(jm.InputError, match="support in row 1 "):
+        SHIFTED.fit([-1.0, 11.0, 2.0])

@@ -5,12 +5,13 @@ judged only at the estimates.
 """
 
 from contextlib import nullcontext
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from jaxmle._likelihood.density import Density
 from jaxmle._likelihood.likelihood import Sample
@@ -28,19 +29,24 @@ from jaxmle._spec.tables import describe_rows
 _ROUNDING = 1e-12
 
 
-class _Limits(NamedTuple):
+_COMPUTED = None  # the source of a limit that takes a program to find
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Limits:
     """A support as numbers, for one row or for each. NaN stands for one that is not known."""
 
     low: Array
     high: Array
-    whole: Array  # whether only whole numbers lie between them
     atoms: tuple[Array, ...]
+    whole: bool = field(metadata={"static": True})  # only whole numbers lie between the ends
 
     @classmethod
     def of(cls, support: Any) -> "_Limits":
         atoms = support.atoms if isinstance(check_support(support), Mixed) else ()
         between = support.continuous if isinstance(support, Mixed) else support
-        return cls(between.low, between.high, isinstance(support, Integers), atoms)
+        return cls(between.low, between.high, atoms, isinstance(support, Integers))
 
     @property
     def can_exclude(self) -> bool:
@@ -48,12 +54,29 @@ class _Limits(NamedTuple):
 
     def exclude(self, y: Array, slack: Array = 0.0) -> Array:
         """A mask of the values that are surely outside. The ends count as inside."""
-        outside = (y < self.low - slack) | (y > self.high + slack)
-        if self.whole is not False:
-            outside |= self.whole & (namespace(y).floor(y) < y)
+        outside = y < self.low - slack
+        if not (isinstance(self.high, float) and self.high == np.inf):
+            outside |= y > self.high + slack
+        if self.whole:
+            outside |= namespace(y).floor(y) < y
         for atom in self.atoms:
             outside &= abs(y - atom) > slack
         return outside
+
+
+class _Sources(NamedTuple):
+    """Where a function gets its limits. Most only hand on a constant or a column."""
+
+    structure: Any
+    each: tuple[float | str | None, ...]  # a constant, NaN if it moves, a column, or _COMPUTED
+
+    def unmoved(self, columns: dict[Any, Array], computed: _Limits | None = None) -> _Limits:
+        """The limits that hold whatever the parameters are."""
+        found = jax.tree.leaves(computed)
+        return self.structure.unflatten(
+            found[i] if source is _COMPUTED else columns.get(source, source)
+            for i, source in enumerate(self.each)
+        )
 
 
 class Admission:
@@ -68,7 +91,9 @@ class Admission:
             self._function.takes_any_name or bool({*self._function.names} & {*density.layout.names})
         )
         """Whether the support depends on the parameters."""
-        self._by_function = Program(self._outside_function)
+        by_row = jax.vmap(self._limits, (None, 0, 0))
+        self._programs = Program(by_row), Program(jax.vmap(by_row, (None, 0, None)))
+        self._sources = cache(self._trace)
 
     def check(self, sample: Sample, shared: Columns | None = None) -> None:
         """Refuse concrete data that no parameters could admit.
@@ -77,69 +102,84 @@ class Admission:
         """
         if not self.has_limits or is_traced(sample, shared):
             return
-        if (bad := self._outside(sample, shared, None)) is not None and bad.any():
+        if (bad := self._outside(sample, shared or {}, None)) is not None and bad.any():
             raise self._refusal(sample, bad, "", "Check the data, or support=.")
 
     def check_at(self, theta: Array, sample: Sample) -> None:
         """Refuse estimates that have moved an end of the support past a response."""
-        if (bad := self._outside(sample, None, theta)) is not None and bad.any():
+        if (bad := self._outside(sample, {}, theta)) is not None and bad.any():
             cure = "Make logpdf -inf outside the support, as with jnp.where, or check support=."
             raise self._refusal(sample, bad, " at the estimates", cure)
 
     def excludes(self, theta: Array, sample: Sample) -> Array:
         """Whether any response is outside the support at ``theta``. It can be traced."""
-        bad = self._outside(sample, None, theta)
+        bad = self._outside(sample, {}, theta)
         return np.False_ if bad is None else bad.any()
 
-    def _outside(self, sample: Sample, shared: Columns | None, theta: Array | None) -> Array | None:
-        """A mask like the weights, or None where there is nothing to judge."""
+    def _outside(self, sample: Sample, shared: Columns, theta: Array | None) -> Array | None:
+        """A mask of the rows that count and are outside, or None where none is."""
         y = sample.columns[self._density.response]
         if not self.has_limits or y.ndim > sample.weights.ndim:
             return None
-        if self._fixed is not None:
-            return self._fixed.exclude(y) & (sample.weights > 0)
-        assert self._function is not None
-        names = (self._density.response, *self._function.names)
-        own, common = (
-            {name: table[name] for name in names if name in table}
-            for table in (sample.columns, shared or {})
-        )
-        if set(self._function.required) - {*own, *common, *self._density.layout.names}:
+        limits = self._fixed or self._limits_of_rows(sample, shared, theta)
+        if limits is None:
             return None
+        outside = limits.exclude(y)
+        if not is_traced(outside) and not outside.any():
+            return None
+        counted, xp = sample.weights > 0, namespace(y, sample.weights)
+        if self._fixed is None:
+            largest = xp.where(counted & xp.isfinite(y), abs(y), 0).max()
+            outside = limits.exclude(y, _ROUNDING * largest)
+        return outside & counted
+
+    def _limits_of_rows(
+        self, sample: Sample, shared: Columns, theta: Array | None
+    ) -> _Limits | None:
+        """Without ``theta``, those that move are unknown. None if a column is not given."""
+        assert self._function is not None
+        names, stacked = (self._density.response, *self._function.names), sample.weights.ndim > 1
+        own = {name: sample.columns[name] for name in names if name in sample.columns}
+        common = {name: shared[name] for name in names if name in shared}
+        shapes = [(name, v.shape[1 + stacked :]) for name, v in own.items()]
+        sources = self._sources((*shapes, *((n, v.shape[1:]) for n, v in common.items())))
+        if sources is None:
+            return None
+        if theta is None and _COMPUTED not in sources.each:
+            return sources.unmoved(own | common)
         at = self._density.layout.start if theta is None else theta
         # Concrete data are judged now, even inside a user's jit.
-        with nullcontext() if is_traced(at, sample, shared) else jax.core.eval_context():
-            always, there = self._by_function(at, own, common, sample.weights > 0)
-        return always if theta is None else there
+        with nullcontext() if is_traced(at, own, common) else jax.core.eval_context():
+            limits = self._programs[stacked](at, own, common)
+        return limits if theta is not None else sources.unmoved(own | common, limits)
 
-    def _outside_function(
-        self, theta: Array, own: Columns, shared: Columns, counted: Array
-    ) -> tuple[Array, Array]:
-        """The rows that are outside the support whatever the parameters are, and at ``theta``."""
-        if counted.ndim > 1:
-            each = partial(self._outside_function, theta)
-            return jax.vmap(each, (0, None, 0))(own, shared, counted)
-        columns, y = own | shared, own[self._density.response]
-        limits = jax.vmap(self._limits, (None, 0))(theta, columns)
-        slack = _ROUNDING * jnp.where(counted & jnp.isfinite(y), abs(y), 0).max()
-        fixed = self._unmoved(limits, theta, {name: v[0] for name, v in columns.items()})
-        return fixed.exclude(y, slack) & counted, limits.exclude(y, slack) & counted
-
-    def _limits(self, theta: Array, row: Columns) -> _Limits:
+    def _limits(self, theta: Array, own: Columns, shared: Columns) -> _Limits:
+        """Of one row."""
         assert self._function is not None
-        return _Limits.of(self._density.call(self._function, theta=theta, row=row))
+        return _Limits.of(self._density.call(self._function, theta=theta, row=own | shared))
 
-    def _unmoved(self, limits: _Limits, theta: Array, row: Columns) -> _Limits:
-        """These limits, with NaN for each that is computed from ``theta``."""
-        traced = jax.make_jaxpr(self._limits)(theta, row).jaxpr
-        moved = follow(traced, [frozenset(["theta"])] + [frozenset()] * len(row))
-        marks = jax.tree.unflatten(jax.tree.structure(limits), map(bool, moved))
-        return jax.tree.map(lambda value, moves: np.nan if moves else value, limits, marks)
+    def _trace(self, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> _Sources | None:
+        assert self._function is not None
+        row = {name: jax.ShapeDtypeStruct(shape, float) for name, shape in sorted(shapes)}
+        if set(self._function.required) - {*row, *self._density.layout.names}:
+            return None
+        traced, limits = jax.make_jaxpr(self._limits, return_shape=True)(
+            self._density.layout.start, row, {}
+        )
+        jaxpr, sources = traced.jaxpr, []
+        columns = dict(zip(jaxpr.invars[1:], row, strict=True))
+        moved = follow(jaxpr, [frozenset(["theta"])] + [frozenset()] * len(row))
+        for result, moves in zip(jaxpr.outvars, moved, strict=True):
+            if isinstance(result, Literal):
+                sources.append(np.asarray(result.val).item())
+            else:
+                sources.append(np.nan if moves else columns.get(result, _COMPUTED))
+        return _Sources(jax.tree.structure(limits), tuple(sources))
 
     def _refusal(self, sample: Sample, bad: np.ndarray, when: str, cure: str) -> InputError:
         first = sample.columns[self._density.response][bad][0]
-        counts = self._fixed is not None and self._fixed.whole
-        where, whole = describe_rows(bad), " It holds only whole numbers." * counts
+        is_fraction = self._fixed is not None and self._fixed.whole and first % 1 > 0
+        where, whole = describe_rows(bad), " It holds only whole numbers." if is_fraction else ""
         if bad.ndim > 1:
             which = bad.any(1).argmax()
             where = f"data set {which}, in {describe_rows(bad[which])}"

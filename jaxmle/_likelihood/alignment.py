@@ -73,9 +73,10 @@ def listed_order(spec: Specification, name: str, columns: Columns) -> list[Any]:
 
 
 def _wanted_order(spec: Specification, name: str, names: Names, shapes: Shapes) -> Names:
-    leaves = [leaf for leaf in spec.layout.leaves if leaf.names and bears_on(names, leaf.names)]
-    if all(leaf.names == names for leaf in leaves):
+    labelled = [leaf for leaf in spec.layout.leaves if leaf.names]
+    if all(leaf.names == names or not bears_on(names, leaf.names) for leaf in labelled):
         return names
+    leaves = [leaf for leaf in labelled if bears_on(names, leaf.names)]
     partners = _partners(spec, shapes)
     if partners is not None:
         # Only a vector that is seen to go with other arguments alone is ruled out.

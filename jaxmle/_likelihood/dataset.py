@@ -72,9 +72,7 @@ def read_dataset(
     names = spec.schema.names + tuple(n for n in spec.law_only if spec.schema.has(data, n))
     given = {"freq_weights": freq_weights, "prob_weights": prob_weights}
     columns, weights, headers = read_aligned(spec, data, names, None, **given)
-    dataset = assemble(spec, columns, **weights)
-    if headers:
-        dataset = replace(dataset, headers=tuple(headers.items()))
+    dataset = assemble(spec, columns, **weights, headers=tuple(headers.items()))
     return dataset if cluster is None else dataset.clustered(_labels(spec, data, cluster))
 
 
@@ -114,6 +112,7 @@ def assemble(
     columns: Columns,
     freq_weights: Array | None = None,
     prob_weights: Array | None = None,
+    headers: tuple[tuple[str, Names], ...] = (),
 ) -> Dataset:
     """A dataset from checked columns and weights."""
     rows, weights = len(columns[spec.schema.response]), freq_weights
@@ -124,12 +123,12 @@ def assemble(
         weights = weights * (counts.sum() / weights.sum())
     sample = spec.likelihood.sample(columns, weights)
     if weights is None:
-        return Dataset(sample, rows)
+        return Dataset(sample, rows, headers=headers)
     padding = (0, len(sample.weights) - rows)
     frequencies = None if prob_weights is None else namespace(counts).pad(counts, padding)
     whole = is_traced(weights) or weights.all()
     originals = None if whole else {name: column.copy() for name, column in columns.items()}
-    return Dataset(sample, rows, frequencies, None, originals)
+    return Dataset(sample, rows, frequencies, None, originals, headers)
 
 
 def read_covariates(spec: Specification, n: Any, data: Any) -> tuple[Columns, int]:

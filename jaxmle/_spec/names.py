@@ -26,8 +26,8 @@ def read_labels(labels: Any, owner: str) -> Names:
 
 def bears_on(names: Names, labels: Names) -> bool:
     """Whether these names speak of those labels. The 0, 1, 2, ... of pandas may meet by chance."""
-    if names == as_names(range(len(names))):
-        return bool(names) and set(names) == set(labels)
+    if names[:1] == ("0",) and names == as_names(range(len(names))):
+        return set(names) == set(labels)
     return not set(names).isdisjoint(labels)
 
 

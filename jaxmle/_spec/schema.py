@@ -67,7 +67,7 @@ class Schema:
         """Those of the ``columns`` that `convert` made of frames, or of lists of columns."""
         headers: Headers = {}
         for name, source in sources.items():
-            if columns[name].ndim > 1:
+            if type(source) is not np.ndarray and columns[name].ndim > 1:
                 first = source[0] if _are_frames(source) else source
                 names = self.parts(name) if isinstance(source, _Parts) else tables.header(first)
                 headers |= {name: as_names(names)} if names else {}

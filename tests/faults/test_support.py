@@ -52,6 +52,18 @@ def test_more_successes_than_trials(call):
     assert_allclose(call(BAD, freq_weights=[1, 1, 0, 1]).params["a"], special.logit(6 / 11))
 
 
+def test_ends_and_atoms_that_are_computed():
+    model = jm.Model(
+        lambda y, mu: -((y - mu) ** 2),
+        {"mu": 0.0},
+        support=lambda x: jm.mixed(jm.interval(0, 0.1 * x.sum()), atoms=[-x[0]]),
+    )
+    x = np.array([[1.0, 2.0], [3.0, 4.0], [5.0, 1.0]])
+    assert_allclose(model.fit({"y": [0.3, -3, 0.6], "x": x}).params["mu"], -0.7)
+    with pytest.raises(jm.InputError, match="data set 1, in rows 0, 2 "):
+        model.fit_many({"y": [[0.3, -3, 0.6], [0.31, 0, -3]], "x": x})
+
+
 def test_concrete_data_are_refused_inside_jit():
     with pytest.raises(jm.InputError, match="outside"):
         jax.jit(lambda a: BINOMIAL.fit({"y": BAD, "size": SIZE}, init={"a": a}).loglik)(0.0)

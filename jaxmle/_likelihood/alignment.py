@@ -4,6 +4,7 @@ Names alone cannot say which vector that is: the two designs of a zero-inflated 
 names, and each has its own coefficients. Where it matters, the log-density is asked.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,6 +15,8 @@ import numpy as np
 from jaxmle._likelihood.lineage import Origins, follow
 from jaxmle._likelihood.specification import Specification
 from jaxmle._likelihood.tracing import cast
+from jaxmle._spec import tables
+from jaxmle._spec.binding import listing
 from jaxmle._spec.declaration import Leaf
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.names import Names, as_names, bears_on, partial_match, places
@@ -39,6 +42,8 @@ def read_aligned(
 ) -> Table:
     """`Schema.read`, with each vector in the order of its labels, or of the ``fitted`` rows."""
     table = spec.schema.read(data, names, **weights)
+    if spec.density.dependent:
+        _refuse_shuffled_rows(spec, spec.schema.sources(data, table.columns))
     if not table.headers:
         return table
     shapes = {name: column.shape[1:] for name, column in table.columns.items()}
@@ -70,6 +75,18 @@ def listed_order(spec: Specification, name: str, columns: Columns) -> list[Any]:
     shapes = {other: column.shape[leading:] for other, column in columns.items()}
     order = _wanted_order(spec, name, names := as_names(parts), shapes)
     return [parts[i] for i in places(names, order, repr(name), "its labels")]
+
+
+def _refuse_shuffled_rows(spec: Specification, sources: Mapping[str, Any]) -> None:
+    """A whole column can be the vector, as counts by category are. Rows are never reordered."""
+    for (name, source), leaf in itertools.product(sources.items(), spec.layout.leaves):
+        if tables.is_pandas(source) and len(source) == len(leaf.names):
+            index = as_names(source.index)
+            if index != leaf.names and set(index) == set(leaf.names):
+                raise InputError(
+                    f"The index of {spec.schema.source(name)!r} holds the labels of {leaf.path!r} "
+                    f"in another order. Put the rows in their order: {listing(leaf.names)}."
+                )
 
 
 def _wanted_order(spec: Specification, name: str, names: Names, shapes: Shapes) -> Names:

@@ -127,6 +127,15 @@ def test_a_vector_response_and_a_named_matrix():
         assert_allclose(model.loglik({"mean": pair.mean(), "cov": cov}, {"x": pair}), expected)
 
 
+def test_counts_whose_rows_are_the_labels():
+    params, counts = {"p": jm.simplex(labels="abc")}, pd.Series([*"abbccc"]).value_counts()
+    model = jm.Model(lambda y, p: y @ jnp.log(p), params, dependent=True)
+    with pytest.raises(jm.InputError, match="labels of 'p' in another order"):
+        model.fit(counts)
+    loglik = model.loglik({"p": counts / 6}, counts.sort_index())
+    assert_allclose(loglik, counts @ np.log(counts / 6))
+
+
 def test_named_values_of_a_parameter():
     data, backwards = {"y": Y, "X": X}, BETA[::-1]
     fit = LABELLED.fit(data)

@@ -38,7 +38,8 @@ _WORDS = {
 _WITHOUT_FINDINGS = {
     Status.CONVERGED: "Converged to a regular maximum in {steps}.",
     Status.STALLED: "The search ended after {steps}, short of a maximum. Try a better start "
-    "or a larger max_steps, and check that every row has a finite log-density at the start.",
+    "or a larger max_steps, and check that every row is in the support, and has a finite "
+    "log-density at the start.",
     Status.UNVERIFIED: "The search ended after {steps}, but could not check that this is a "
     "regular maximum. For a diagnosis, fit with a covariance and outside jit, vmap and grad.",
 }

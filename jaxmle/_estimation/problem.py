@@ -92,12 +92,12 @@ def read_options(
     spec: Specification, data: Dataset, method: str, covariance: str | None, bias: str | None
 ) -> Options:
     """Check the options of a fit. Clusters and sampling weights change the default covariance."""
+    choose(covariance, (*COVARIANCES, None), "covariance")
     if covariance == "observed" and data.clusters is not None:
         covariance = "cluster"
     if covariance == "observed" and data.has_sampling_weights:
         covariance = "sandwich"
     choose(method, METHODS, "method")
-    choose(covariance, (*COVARIANCES, None), "covariance")
     choose(bias, (*BIASES, None), "bias")
     if method != "lbfgs" or covariance is not None:
         spec.require_room_for_matrix('Pass method="lbfgs" and covariance=None.')

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxmle._estimation import bias, covariance
+from jaxmle._estimation.admitted import admitted
 from jaxmle._estimation.implicit import maximise_traced
 from jaxmle._estimation.maximise import maximise
 from jaxmle._estimation.problem import Problem, Solution
@@ -21,5 +22,6 @@ def solve(problem: Problem, starts: Any = None, devices: Any = None) -> Solution
         estimate = maximise_traced(problem) if under_transform() else maximise(problem, devices)
     if problem.options.bias is not None:
         estimate = bias.correct(problem, estimate)
+    estimate = admitted(problem, estimate)
     meat = covariance.meat(problem, estimate)
     return Solution(problem, estimate, problem.data.counts.sum(), meat, maxima)

@@ -7,7 +7,6 @@ from scipy import special
 
 from jaxmle._estimation.problem import Solution
 from jaxmle._numerics.arrays import Array, namespace
-from jaxmle._spec.declaration import open_container
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.layout import Layout
 
@@ -37,16 +36,8 @@ def entry_limits(solution: Solution, level: Any = 0.95) -> Array:
 
 def limits_by_name(layout: Layout, limits: Array) -> dict[str, Any]:
     """Limits (..., K, 2) as a dict by name, with (low, high) on the last axis of each value."""
-    return _sides_last(layout.unflatten(limits.transpose(-1, *range(limits.ndim - 1))))
-
-
-def _sides_last(node: Any) -> Any:
-    if hasattr(node, "transpose"):
-        return node.transpose(*range(1, node.ndim), 0).copy()
-    if isinstance(node, dict):  # jax.tree.map would sort its keys
-        return {key: _sides_last(member) for key, member in node.items()}
-    members, build = open_container(node, "")
-    return build([*map(_sides_last, members.values())])
+    sides = limits.transpose(-1, *range(limits.ndim - 1))
+    return layout.map(lambda leaf: namespace(sides).moveaxis(leaf.take(sides), 0, -1).copy())
 
 
 def wald_limits(

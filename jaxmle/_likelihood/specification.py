@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxmle._likelihood.admission import Admission
 from jaxmle._likelihood.density import Density
@@ -31,6 +32,8 @@ class Specification:
         columns: Mapping[str, Any] | None = None,
         dependent: bool = False,
     ):
+        if not isinstance(dependent, bool | np.bool_):
+            raise InputError(f"dependent must be True or False, not {dependent!r}.")
         require_float64()
         self._declared = (logpdf, params, support, sampler, columns, dependent)
         signature = Signature(logpdf, skip=1, role="logpdf")

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxmle._likelihood.alignment import read_aligned
 from jaxmle._likelihood.dataset import read_covariates, whole_number
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._likelihood.likelihood import Likelihood
@@ -171,7 +172,7 @@ class _Afresh:
 def _covariates_for(target: Specification, data: Any, rows: int) -> Columns:
     names = (*target.schema.covariates, *target.law_only)
     present = [name for name in names if data is not None and target.schema.has(data, name)]
-    columns = target.schema.read(data, present)[0] if present else {}
+    columns = read_aligned(target, data, present).columns if present else {}
     if any(len(column) != rows for column in columns.values()):
         raise InputError(
             f"The columns that fit_model reads must have {rows} rows, like the others."

@@ -41,6 +41,8 @@ def simulated_lr(
     wide, narrow = (recipe_like(fit, covariance="observed") for fit in (full, null))
     if null_spec is spec:
         wide = wide._replace(plan=_plan_at(wide, null.estimate.theta))
+    else:
+        wide = wide._replace(unvetted=spec.admission.has_limits)
     shared = jax.device_put(resample.covariates_of(full.problem))
 
     def work(lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxmle._estimation import bias, covariance
+from jaxmle._estimation.admitted import failed_where
 from jaxmle._estimation.diagnosis.terrain import Terrain
 from jaxmle._estimation.estimate import Estimate, Status
 from jaxmle._estimation.maximise import forms_no_matrix, maximise, search, unreviewed
@@ -59,6 +60,7 @@ class Recipe(NamedTuple):
     plan: Plan
     spare: Plan | None = None  # for data that are impossible at the start of ``plan``
     starts: Any = None
+    unvetted: bool = False  # whether the data may lie outside the support
 
     def problem(self, table: Columns) -> Problem:
         return Problem(self.spec, self.options, dataset_of(self.spec, table), self.plan)
@@ -131,6 +133,9 @@ def fit_chunk(recipe: Recipe, lanes: Lanes, chunk: Chunk) -> Solution:
     for lane in lanes.among(estimate.status >= Status.STALLED):
         with _ALONE:
             put(estimate, lane, _maximise_alone(recipe, chunk.table(lane), estimate.root.shape[-1]))
+    if recipe.unvetted or recipe.spec.admission.moves:
+        outside = over_fits(_is_outside, recipe, lanes, chunk, estimate.theta)
+        estimate = failed_where(outside, estimate)
     if recipe.options.bias is None and recipe.options.covariance in ("observed", None):
         return Solution(problem, estimate, None)
     estimate, meat = over_fits(_finish, recipe, lanes, chunk, estimate)
@@ -246,6 +251,10 @@ def _failure(size: int, columns: int) -> Estimate:
     unknown, root = np.full(size, np.nan), np.full((size, columns), np.nan)
     stalled, none = np.int64(Status.STALLED), np.zeros(size, int)
     return Estimate(unknown, unknown, root, np.float64("nan"), stalled, np.int64(0), none, unknown)
+
+
+def _is_outside(_: Likelihood, problem: Problem, theta: Array) -> Array:
+    return problem.spec.admission.excludes(theta, problem.data.sample)
 
 
 def _finish(_: Likelihood, problem: Problem, estimate: Estimate) -> tuple[Estimate, Array | None]:

@@ -57,6 +57,9 @@ def read_study(
     near = theta if target is None or target is spec else None
     extras = {name: np.asarray(v) for name, v in source.shared.items() if name in EXTRAS}
     recipe = read_recipe(target or spec, extras, options, near)
+    # Only a model's own draws by inversion are sure to lie in its support.
+    if recipe.spec is not spec or spec.draws_columns:
+        recipe = recipe._replace(unvetted=recipe.spec.admission.has_limits)
     return Study(source, recipe, known, SAMPLING in extras, design._replace(n=source.rows))
 
 

@@ -55,6 +55,20 @@ def test_frames_in_many_fits_and_in_draws():
     assert_allclose(drawn, 100 * X @ BETA, atol=5)
 
 
+def test_a_study_orders_the_columns_for_each_model():
+    truth = {"beta": 100 * BETA[::-1]}
+    study = jm.sampling_distribution(
+        UNLABELLED,
+        {"beta": 100 * BETA[SHUFFLED.columns].to_numpy()},
+        data={"X": SHUFFLED},
+        reps=20,
+        seed=0,
+        fit_model=LABELLED,
+        truth=truth,
+    )
+    assert_allclose(study.bias["beta"], 0, atol=0.5)
+
+
 def test_new_rows_follow_the_fitted_columns_without_labels():
     data = {"y": Y, "X": SHUFFLED}
     fit = UNLABELLED.fit(data)
@@ -235,6 +249,7 @@ def test_an_equinox_module_holds_what_is_not_an_array():
     fit, expected = model.fit(data, init={"net": curve()}), design @ np.linalg.lstsq(design, Y)[0]
     assert_allclose(jax.vmap(fit.params["net"])(data["x"]), expected)
     assert_allclose(model.loglik(fit.params, data), scipy_stats.norm.logpdf(Y, expected).sum())
+    assert fit.confint()["net"].layers[1].weight.shape == (1, 2, 2)
     assert_array_equal(fit.se["net"].picks, [2, 0])
     with pytest.raises(jm.InputError, match=r"'net.power'.*holds it at 2"):
         model.loglik({"net": curve(power=3)}, data)
@@ -270,12 +285,13 @@ def test_a_perceptron():
         {"columns": {"X": [["age"]]}},
         {"columns": {"X": None}},
         {"support": 3, "dependent": True},
+        {"dependent": "no"},
         {"params": {"beta": jm.real(labels=3)}},
         {"params": {"beta": jm.real(labels={"age", "dose"})}},
     ],
 )
 def test_wrongly_typed_options_of_a_model(options):
-    with pytest.raises(jm.InputError, match=r"columns|support|labels"):
+    with pytest.raises(jm.InputError, match=r"columns|support|dependent|labels"):
         jm.Model(linear, **{"params": {"beta": 0.0}} | options)
 
 

@@ -72,3 +72,34 @@ def test_concrete_data_are_refused_inside_jit():
 def test_the_end_that_stays_where_the_other_moves():
     with pytest.raises(jm.InputError, match="support in row 1 "):
         SHIFTED.fit([-1.0, 11.0, 2.0])
+
+
+def test_traced_data_give_a_failed_status():
+    stack, statuses = np.stack([GOOD, BAD]), [jm.Status.CONVERGED, jm.Status.STALLED]
+    for fits in (
+        jax.vmap(lambda y: BINOMIAL.fit({"y": y, "size": SIZE}))(stack),
+        jax.jit(lambda y: BINOMIAL.fit_many({"y": y, "size": SIZE}))(stack),
+    ):
+        assert list(fits.status) == statuses
+        assert_allclose(fits.params["a"], [special.logit(6 / 14), np.nan])
+    slope = jax.jit(jax.grad(lambda y: BINARY.fit(y).params["a"]))
+    assert_allclose(slope(np.array([0.0, 1, 1, 0])), 1)
+    assert np.isnan(slope(np.array([0.0, 2, 0, 0]))).all()
+
+
+def test_replicates_that_the_fitted_model_cannot_produce():
+    counts = jm.Model(jax.scipy.stats.poisson.logpmf, {"mu": jm.positive()}, support=jm.integers())
+    design = {"params": {"mu": 0.3}, "n": 20, "reps": 50, "seed": 0}
+    y = counts.simulate(**design)
+    study = jm.sampling_distribution(counts, **design, fit_model=BINARY)
+    assert np.array_equal(study.status == jm.Status.STALLED, y.max(1) > 1)
+    expected = np.where(y.max(1) > 1, np.nan, special.logit(y.mean(1)))
+    assert_allclose(study.estimates["a"], expected, atol=1e-8)
+
+
+def test_an_end_that_the_search_carries_past_a_response():
+    with pytest.raises(jm.InputError, match="at the estimates in row 0 "):
+        SHIFTED.fit([1.0, 4.0, 5.0])
+    fits = SHIFTED.fit_many([[1.0, 4.0, 5.0]], on_failure="ignore")
+    assert fits.status == jm.Status.STALLED
+    assert_allclose(SHIFTED.fit([1.0, 7.0], fixed={"low": 1.0}).params["scale"], 18**0.5)

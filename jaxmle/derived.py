@@ -19,6 +19,8 @@ from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._spec.errors import InputError
 from jaxmle.profiles import Profile, profile_of, profiled, status_alert, warn
 
+_ROUNDING = 1e-9  # how far two machines may differ on one function, as a share of its value
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Derived(Displayed):
@@ -145,8 +147,16 @@ class Derived(Displayed):
     def _components(self) -> list[Component]:
         if self._g is None:
             raise InputError("The function was lost in a pickle. Call derive again to profile it.")
-        function = self._frozen or read_function(self._solution.problem.spec.layout, self._g, "g")
+        function = self._frozen or self._read_again(self._g)
         return [Component(function, row) for row in range(len(self.labels))]
+
+    def _read_again(self, g: Callable[..., Any]) -> Function:
+        """A pickle keeps a function by its name, which may mean another by now."""
+        function = read_function(self._solution.problem.spec.layout, g, "g")
+        now, then = function.expand(self._solution.estimate.theta)[0].ravel(), np.ravel(self.value)
+        if now.shape != then.shape or not np.allclose(now, then, _ROUNDING, 0, equal_nan=True):
+            raise InputError("g has changed since this result was pickled. Call derive again.")
+        return function
 
 
 def _read_labels(labels: Any, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:

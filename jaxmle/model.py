@@ -52,13 +52,19 @@ class Model:
         columns: Mapping[str, str | Sequence[str]] | None = None,
         dependent: bool = False,
     ):
-        self._spec = Specification(logpdf, params, support, sampler, columns, dependent)
+        self._latest = Specification(logpdf, params, support, sampler, columns, dependent)
 
     def __repr__(self) -> str:
-        return f"Model({self._spec.name}, params={list(self._spec.layout.names)})"
+        return f"Model({self._latest.name}, params={list(self._latest.layout.names)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_spec": self._spec}
+        return {"_latest": self._latest}
+
+    @property
+    def _spec(self) -> Specification:
+        """The parts, with the functions as they stand. Read it once a call."""
+        self._latest = self._latest.current()
+        return self._latest
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -67,7 +73,7 @@ class Model:
         >>> model.labels
         ('loc', 'scale')
         """
-        return self._spec.layout.labels
+        return self._latest.layout.labels
 
     def loglik(
         self, params: Params, data: Any, *, per_row: bool = False, freq_weights: Any = None
@@ -114,13 +120,9 @@ class Model:
         >>> print(model.expected_information({"loc": 0.0, "scale": 2.0}, n=8).diagonal().round(8))
         [2. 4.]
         """
-        theta, (columns, rows) = (
-            self._spec.layout.flatten(params),
-            read_covariates(self._spec, n, data),
-        )
-        return evaluation.expected_information(
-            self._spec, theta, columns, rows, draws=draws, seed=seed
-        )
+        spec = self._spec
+        theta, (columns, rows) = spec.layout.flatten(params), read_covariates(spec, n, data)
+        return evaluation.expected_information(spec, theta, columns, rows, draws=draws, seed=seed)
 
     def fit(
         self,
@@ -179,7 +181,7 @@ class Model:
 
     @cached_property
     def _usual_plan(self) -> Plan:
-        return device.kept(read_plan(self._spec.layout))
+        return device.kept(read_plan(self._latest.layout))
 
     def _at(self, params: Params, data: Any, freq_weights: Any) -> tuple[Specification, Array, Any]:
         spec = self._spec

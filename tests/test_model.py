@@ -3,7 +3,6 @@
 import pickle
 from functools import partial
 
-import chex
 import distrax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +16,7 @@ from scipy import special
 import jaxmle as jm
 from tests.cases.build import flat
 from tests.cases.common import ARCHAEOPTERYX, GAMMA, LINE, NORMAL, SAMPLE
+from tests.faults.test_stale_functions import compiling_nothing
 
 POINTS = np.random.RandomState(1).normal(size=(40, 3)) @ [[1, 0.5, 0], [0, 1, -0.4], [0, 0, 2]]
 CHOICES = np.repeat([0, 1, 2], [10, 6, 4])
@@ -103,13 +103,12 @@ def test_everything_fixed():
 
 
 def test_refits_compile_nothing():
-    density = stats.norm.logpdf
-    model = jm.Model(lambda y, mu, sd: density(y, mu, sd), {"mu": 0, "sd": jm.positive()})
+    model = jm.Model(lambda y, mu, sd: stats.norm.logpdf(y, mu, sd), {"mu": 0, "sd": jm.positive()})
     model.fit(np.arange(100))
-    density = chex.assert_max_traces(density, n=0)
-    model.fit(np.arange(110.0), init={"mu": 3}, max_steps=50)
-    model.fit(np.arange(90.0), fixed={"sd": 2}, freq_weights=np.arange(90))
-    assert_allclose(model.fit(np.full(100, 5.0), fixed={"mu": 2}).params["sd"], 3)
+    with compiling_nothing():
+        model.fit(np.arange(110.0), init={"mu": 3}, max_steps=50)
+        model.fit(np.arange(90.0), fixed={"sd": 2}, freq_weights=np.arange(90))
+        assert_allclose(model.fit(np.full(100, 5.0), fixed={"mu": 2}).params["sd"], 3)
 
 
 def test_failures_warn_raise_or_pass():

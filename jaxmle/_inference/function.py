@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.compiling import Program, under_transform
+from jaxmle._numerics.frozen import Trace
+from jaxmle._numerics.jaxprs import Shapes
+from jaxmle._numerics.modes import BothModes
 from jaxmle._numerics.sound import repair
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
@@ -29,7 +31,7 @@ class Function:
 
     def __init__(self, fn: Callable[[Array], Array], shape: tuple[int, ...], code: Any):
         self.shape = shape
-        self._flat = repair(lambda theta: fn(theta).reshape(-1))
+        self._flat = BothModes(repair(lambda theta: fn(theta).reshape(-1)))
         self._code = code
         self._expand = Program(jnp.vectorize(self._expansion, signature="(k)->(m),(m,k)"))
 
@@ -68,15 +70,13 @@ def read_function(layout: Layout, g: Callable[..., Any], role: str) -> Function:
     try:
         if under_transform():
             return Function(of_theta, jax.eval_shape(of_theta, example).shape, object())
-        traced = jax.jit(of_theta).trace(example)
+        trace = Trace(of_theta, Shapes.of((example,)))
     except _NOT_TRACEABLE as error:
         raise InputError(
             f"{role} must be written with jax.numpy, as its derivatives are needed. Use jnp in "
             "place of np and math, and jnp.where in place of if."
         ) from error
-    frozen, (result,) = jaxpr_as_fun(traced.jaxpr), traced.jaxpr.out_avals
-    code = traced.lower().as_text()
-    return _first_equal(Function(lambda theta: frozen(theta)[0], result.shape, code))
+    return _first_equal(Function(trace, jax.eval_shape(trace, example).shape, trace.digest))
 
 
 @lru_cache(maxsize=64)

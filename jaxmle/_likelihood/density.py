@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,6 +10,8 @@ import jax.numpy as jnp
 
 from jaxmle._likelihood.tracing import Casts, cast, needed_casts
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.frozen import Snapshot
+from jaxmle._numerics.modes import BothModes
 from jaxmle._numerics.sound import repair
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
@@ -18,20 +20,31 @@ from jaxmle._spec.schema import Columns
 
 
 class Density:
-    """``density(theta, row)``, with sound derivatives.
+    """``density(theta, row)``, with sound derivatives in both modes.
 
-    If ``dependent``, the row is the whole series, and the result is a vector of terms.
+    If ``dependent``, the row is the whole series, and the result is a vector of terms. Every call
+    of a user's function goes through ``snapshot``, so that all of them see one version of it.
     """
 
     def __init__(
-        self, logpdf: Signature, layout: Layout, *, dependent: bool = False, thorough: bool = False
+        self,
+        logpdf: Signature,
+        layout: Layout,
+        snapshot: Snapshot,
+        *,
+        dependent: bool = False,
+        thorough: bool = False,
     ):
         self.logpdf = logpdf
         self.layout = layout
+        self.snapshot = snapshot
         self.response = logpdf.leading[0]
         self.dependent = dependent
-        self.quick = repair(self.as_written)
-        self._repaired = repair(self.as_written, thorough=True) if thorough else self.quick
+        repaired = repair(self.as_written, thorough=thorough)
+        self._repaired = self.in_both_modes(repaired)
+        self.quick = self.in_both_modes(repair(self.as_written)) if thorough else self._repaired
+        self.joint = self.in_both_modes(lambda theta, row: repaired(theta, row).sum())
+        """The sum of the terms. In reverse mode it takes one pass, where they take one each."""
         self.is_thorough = thorough
         self._casts: dict[Any, Casts] = {}
 
@@ -43,7 +56,18 @@ class Density:
         """A slower twin whose derivatives also survive bad untaken branches and 0 · log 0."""
         if self.is_thorough:
             return self
-        return Density(self.logpdf, self.layout, dependent=self.dependent, thorough=True)
+        parts = self.logpdf, self.layout, self.snapshot
+        return Density(*parts, dependent=self.dependent, thorough=True)
+
+    def in_both_modes(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """``fn(theta, ...)``, which calls the user's functions, fit for any derivative."""
+        completed = BothModes(fn)
+
+        def guarded(*args: Any) -> Any:
+            self.snapshot.require_current_rules()
+            return completed(*args)
+
+        return guarded
 
     def as_written(self, theta: Array, row: Columns) -> Array:
         """The log-density with JAX's own derivatives."""
@@ -76,7 +100,7 @@ class Density:
     def casts(self, signature: Signature, *leading: Any, row: Columns) -> Casts:
         """Which columns the function takes as integers or booleans. Only shapes are read."""
         shapes = {n: jnp.shape(value) for n, value in self._read_by(signature, row).items()}
-        key = (signature, *sorted(shapes.items()))
+        key = (signature.name, *sorted(shapes.items()))
         if key not in self._casts:
             abstract = {name: jax.ShapeDtypeStruct(shape, float) for name, shape in shapes.items()}
             theta = jax.ShapeDtypeStruct((self.layout.size,), float)
@@ -93,9 +117,14 @@ class Density:
         return arrays_of
 
     def _call(self, signature: Signature, leading: Any, theta: Array, row: Columns) -> Any:
+        live = partial(self.call_afresh, signature)
+        return self.snapshot.call(signature.name, live, theta, row, leading)
+
+    def call_afresh(self, signature: Signature, theta: Array, row: Columns, leading: Any) -> Any:
+        """Run the user's Python as it now is, with its present defaults. For the snapshot alone."""
         if signature is self.logpdf:
             leading = (row[self.response],)
-        return signature.call(*leading, self.arguments(theta, row))
+        return signature.renewed().call(*leading, self.arguments(theta, row))
 
     def _read_by(self, signature: Signature, row: Columns) -> Columns:
         names = (*signature.leading, *signature.names)

@@ -173,6 +173,9 @@ class Dependent(Likelihood):
     def weights(self, sample: Sample) -> Array:
         return np.ones(1)
 
+    def total(self, theta: Array, sample: Sample) -> Array:
+        return self.density.joint(theta, sample.columns)
+
     def summed(self, fn: Callable[[Sample], Any], sample: Sample) -> Any:
         return fn(sample)
 

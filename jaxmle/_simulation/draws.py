@@ -1,7 +1,7 @@
 """Data sets drawn from a model. Replicate r depends only on the seed and r."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._numerics.frozen import Snapshot
 from jaxmle._simulation.chunk import FREQUENCIES, Chunk, as_user_table, read_extras
 from jaxmle._simulation.runner import Lanes, require_room
 from jaxmle._spec.errors import InputError
@@ -103,7 +104,9 @@ def from_model(
     if design.is_random:
         named = tuple((role, name) for role, name in options.items() if isinstance(name, str))
         drawer = spec.law.fresh_drawer(theta, columns, rows, **drawing)
-        draw = Partial(_Afresh(spec, target, design.data, rows, named), drawer)
+        draw = Partial(
+            _Afresh(spec, target, Covariates.of(spec, design.data, rows), rows, named), drawer
+        )
         return Drawn(spec, extras, draw, words, rows)
     draw = spec.law.drawer(theta, columns, rows, **drawing)
     if target is not spec:
@@ -145,21 +148,38 @@ def without_frequencies(
 
 
 @dataclass(frozen=True)
+class Covariates:
+    """The user's ``data(key, n)`` as a function of the key. Equal ones compute the same."""
+
+    fn: Callable[[Array, int], Any] = field(compare=False)
+    rows: int
+    snapshot: Snapshot
+
+    @classmethod
+    def of(cls, spec: Specification, fn: Callable[[Array, int], Any], rows: int) -> "Covariates":
+        """``fn`` as it stands."""
+        return cls(fn, rows, spec.snapshot_of(fn, "data(key, n)"))
+
+    def __call__(self, key: Array) -> Any:
+        try:
+            return self.snapshot.call(self.rows, lambda key: self.fn(key, self.rows), key)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise InputError("data(key, n) is compiled, so write it with jax.numpy.") from error
+
+
+@dataclass(frozen=True)
 class _Afresh:
     """Draws covariates, and then the response. Equal ones share their compiled programs."""
 
     spec: Specification
     target: Specification
-    covariates: Callable[[Array, int], Any]
+    covariates: Covariates
     rows: int
     named: tuple[tuple[str, str], ...]
 
     def __call__(self, drawer: Partial, key: Array) -> Columns:
         first, second = jax.random.split(key)
-        try:
-            table = self.covariates(first, self.rows)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise InputError("data(key, n) is compiled, so write it with jax.numpy.") from error
+        table = self.covariates(first)
         columns, _ = read_covariates(self.spec, self.rows, table)
         drawn = drawer(second, columns)
         if self.target is not self.spec:

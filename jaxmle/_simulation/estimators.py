@@ -1,7 +1,7 @@
 """A user's own estimators, run on the samples of a study."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._likelihood.specification import Specification
+from jaxmle._numerics.frozen import Snapshot
 from jaxmle._simulation.chunk import EXTRAS, as_user_table
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.layout import Layout
@@ -35,7 +36,13 @@ class Estimator:
 
     spec: Specification
     name: str
-    fn: Callable[[Any], Any]
+    fn: Callable[[Any], Any] = field(compare=False)
+    snapshot: Snapshot
+
+    @classmethod
+    def of(cls, spec: Specification, name: str, fn: Callable[[Any], Any]) -> "Estimator":
+        """``fn`` as it stands."""
+        return cls(spec, name, fn, spec.snapshot_of(fn, f"estimators[{name!r}]"))
 
     def __call__(self, _: Likelihood, shared: Columns, own: Columns) -> Any:
         columns = {name: v for name, v in (shared | own).items() if name not in EXTRAS}
@@ -44,13 +51,16 @@ class Estimator:
         failures = []
         for sample in (response, table) if len(columns) == 1 else (table, response):
             try:
-                return jax.tree.map(jnp.asarray, _sequences_as_arrays(self.fn(sample)))
+                return self.snapshot.call("estimator", self._estimates, sample)
             except (TypeError, ValueError, AttributeError, LookupError) as error:
                 failures.append(error)
         raise InputError(
             f"estimators[{self.name!r}] must be a JAX function of the response, or of a dict with "
             f"the columns {list(table)}. It raised: {str(failures[0]).splitlines()[0]}"
         ) from failures[0]
+
+    def _estimates(self, sample: Any) -> Any:
+        return jax.tree.map(jnp.asarray, _sequences_as_arrays(self.fn(sample)))
 
 
 def _sequences_as_arrays(result: Any) -> Any:

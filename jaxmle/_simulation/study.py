@@ -65,12 +65,10 @@ def run_study(study: Study, numbers: range, estimators: Any, runner: Runner) -> 
     spec, estimators = study.recipe.spec, read_estimators(estimators)
     # A summary works on several arrays as large as the results.
     require_room(6 * len(numbers) * spec.layout.size, f"{len(numbers):,} replicates", IN_PARTS)
+    functions = [Estimator.of(spec, name, fn) for name, fn in estimators.items()]
 
     def keep(solution: Solution, lanes: Lanes, chunk: Chunk) -> tuple[Any, ...]:
-        others = [
-            lanes.map(spec.likelihood, Estimator(spec, name, fn), chunk.shared, chunk.own)
-            for name, fn in estimators.items()
-        ]
+        others = [lanes.map(spec.likelihood, fn, chunk.shared, chunk.own) for fn in functions]
         return solution.estimate.theta, solution.se, solution.estimate.status, others
 
     *results, others = fit_all(study.recipe, study.source, numbers, runner, keep)
@@ -84,7 +82,8 @@ def bound_rows(spec: Specification, design: Design) -> tuple[Columns, int]:
         return jax.tree.map(np.array, columns), rows
     keys = jax.random.split(jax.random.key(0), max(_BOUND_ROWS // design.n, 1))
     keys = keys[:1] if spec.density.dependent else keys
-    stacked = jax.vmap(lambda key: read_covariates(spec, design.n, design.data(key, design.n))[0])
+    covariates = draws.Covariates.of(spec, design.data, design.n)
+    stacked = jax.vmap(lambda key: read_covariates(spec, design.n, covariates(key))[0])
     columns = jax.tree.map(lambda x: np.concatenate(np.asarray(x)), stacked(keys))
     return columns, len(keys) * design.n
 

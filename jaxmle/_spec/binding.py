@@ -11,9 +11,14 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Signature:
-    """A function whose first ``skip`` arguments go by position and whose others go by name."""
+    """A function whose first ``skip`` arguments go by position and whose others go by name.
 
-    def __init__(self, fn: Callable[..., Any], *, skip: int = 0, role: str = "the function"):
+    It is always given the values in ``supplied``.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Any], *, skip: int = 0, role: str = "the function", **supplied: int
+    ):
         if not callable(fn):
             raise InputError(f"{role} must be a function, not {type(fn).__name__}.")
         every = inspect.signature(fn).parameters.values()
@@ -22,15 +27,23 @@ class Signature:
             raise InputError(f"{role} must name its arguments, and take at least {skip}.")
         self.fn = fn
         self.role = role
+        self.name = (role, *supplied.items())
+        """Tells it from the other functions of a model."""
+        self._supplied = supplied
         self.leading = tuple(argument.name for argument in named[:skip])
         self._arguments = named[skip:]
         self.names = tuple(argument.name for argument in self._arguments)
         self.required = tuple(a.name for a in self._arguments if a.default is a.empty)
         self.takes_any_name = any(a.kind is a.VAR_KEYWORD for a in every)
 
+    def renewed(self) -> "Signature":
+        """The same, read again from the function, whose defaults may have changed."""
+        return Signature(self.fn, skip=len(self.leading), role=self.role, **self._supplied)
+
     def call(self, *arguments: Any) -> Any:
         """Call with the leading arguments, then whatever it names of the mapping given last."""
         *leading, values = arguments
+        values = {**self._supplied, **values}
         if missing := [name for name in self.required if name not in values]:
             raise InputError(f"{self.role} takes {unknown_name(missing[0], values)}")
         by_name = {

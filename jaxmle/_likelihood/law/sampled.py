@@ -33,6 +33,7 @@ class Sampler:
         self.signature = Signature(sampler, skip=1, role="sampler")
         takes_length = "n" in self.signature.names and "n" not in density.layout.names
         self.supplied = ("n",) if density.dependent and takes_length else ()
+        self._callers: dict[Any, Callable[..., Columns]] = {}
 
     def drawer(self, theta: Array, columns: Columns, n: int) -> Partial:
         return Partial(self._draw_fixed, *jax.device_put((theta, columns, np.zeros((n, 0)))))
@@ -44,8 +45,10 @@ class Sampler:
         if not self.density.dependent:
             one = functools.partial(self._call, self.signature, theta)
             return jax.vmap(one)(jax.random.split(key, n), columns)
-        sized = functools.partial(self.signature.fn, **dict.fromkeys(self.supplied, n))
-        drawn = self._call(Signature(sized, skip=1, role="sampler"), theta, key, columns)
+        sized = Signature(
+            self.signature.fn, skip=1, role="sampler", **dict.fromkeys(self.supplied, n)
+        )
+        drawn = self._call(sized, theta, key, columns)
         for name, column in drawn.items():
             if column.shape[:1] != (n,):
                 raise InputError(
@@ -55,6 +58,11 @@ class Sampler:
         return drawn
 
     def _call(self, signature: Signature, theta: Array, key: Array, row: Columns) -> Columns:
+        """Expectations that are simulated are differentiated through the draws."""
+        caller = self.density.in_both_modes(functools.partial(self._columns, signature))
+        return self._callers.setdefault(signature.name, caller)(theta, key, row)
+
+    def _columns(self, signature: Signature, theta: Array, key: Array, row: Columns) -> Columns:
         drawn = self.density.call(signature, key, theta=theta, row=row)
         drawn = drawn if isinstance(drawn, Mapping) else {self.density.response: drawn}
         if self.density.response not in drawn:

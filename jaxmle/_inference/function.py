@@ -12,7 +12,7 @@ from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.compiling import Program, under_transform
 from jaxmle._numerics.frozen import Trace
 from jaxmle._numerics.jaxprs import Shapes
-from jaxmle._numerics.modes import BothModes
+from jaxmle._numerics.modes import both_modes
 from jaxmle._numerics.sound import repair
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
@@ -31,7 +31,7 @@ class Function:
 
     def __init__(self, fn: Callable[[Array], Array], shape: tuple[int, ...], code: Any):
         self.shape = shape
-        self._flat = BothModes(repair(lambda theta: fn(theta).reshape(-1)))
+        self._flat = both_modes(repair(lambda theta: fn(theta).reshape(-1)))
         self._code = code
         self._expand = Program(jnp.vectorize(self._expansion, signature="(k)->(m),(m,k)"))
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxmle._likelihood.tracing import Casts, cast, needed_casts
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.frozen import Snapshot
-from jaxmle._numerics.modes import BothModes
+from jaxmle._numerics.modes import both_modes, with_solvers_closed
 from jaxmle._numerics.sound import repair
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
@@ -40,11 +40,13 @@ class Density:
         self.snapshot = snapshot
         self.response = logpdf.leading[0]
         self.dependent = dependent
-        repaired = repair(self.as_written, thorough=thorough)
+        repaired = repair(self._value, thorough=thorough)
         self._repaired = self.in_both_modes(repaired)
-        self.quick = self.in_both_modes(repair(self.as_written)) if thorough else self._repaired
+        self.quick = self.in_both_modes(repair(self._value)) if thorough else self._repaired
         self.joint = self.in_both_modes(lambda theta, row: repaired(theta, row).sum())
         """The sum of the terms. In reverse mode it takes one pass, where they take one each."""
+        self.as_written = with_solvers_closed(self._value)
+        """The log-density with JAX's own derivatives, to look for kinks and bad indices in."""
         self.is_thorough = thorough
         self._casts: dict[Any, Casts] = {}
 
@@ -61,7 +63,7 @@ class Density:
 
     def in_both_modes(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """``fn(theta, ...)``, which calls the user's functions, fit for any derivative."""
-        completed = BothModes(fn)
+        completed = both_modes(fn)
 
         def guarded(*args: Any) -> Any:
             self.snapshot.require_current_rules()
@@ -69,8 +71,7 @@ class Density:
 
         return guarded
 
-    def as_written(self, theta: Array, row: Columns) -> Array:
-        """The log-density with JAX's own derivatives."""
+    def _value(self, theta: Array, row: Columns) -> Array:
         value = self.call(self.logpdf, theta=theta, row=row)
         if not isinstance(value, jax.Array | float | int):
             raise InputError(f"logpdf must return one number, not a {type(value).__name__}.")

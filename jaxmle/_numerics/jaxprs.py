@@ -1,4 +1,4 @@
-"""Look into jaxprs, and say which of them a call needs."""
+"""Look into jaxprs, rebuild them, and say which of them a call needs."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 _JAX_FOLDER = str(Path(jax.__file__).parent / "_")
 
@@ -59,12 +59,46 @@ def nested(equations: list[JaxprEqn]) -> Iterator[JaxprEqn]:
                 pending.extend(opened(body).eqns)
 
 
+def rebuilt(
+    closed: ClosedJaxpr,
+    *,
+    equation: Callable[[JaxprEqn], JaxprEqn] = lambda same: same,
+    constant: Callable[[Any], Any] = lambda same: same,
+) -> ClosedJaxpr:
+    """A jaxpr with each equation and each constant replaced, at every depth."""
+    done: dict[int, Any] = {}
+
+    def atoms(old: list[Any]) -> list[Any]:
+        return [Literal(constant(x.val), x.aval) if isinstance(x, Literal) else x for x in old]
+
+    def step(old: JaxprEqn) -> JaxprEqn:
+        params = {name: param(value) for name, value in old.params.items()}
+        return equation(old.replace(invars=atoms(old.invars), params=params))
+
+    def param(old: Any) -> Any:
+        if isinstance(old, tuple) and any(map(is_jaxpr, old)):
+            return jax.tree.map(param, old)
+        if is_jaxpr(old) and id(old) not in done:
+            body = opened(old)
+            new = body.replace(eqns=list(map(step, body.eqns)), outvars=atoms(body.outvars))
+            if isinstance(old, ClosedJaxpr):
+                new = old.replace(jaxpr=new, consts=list(map(constant, old.consts)))
+            done[id(old)] = new
+        return done.get(id(old), old)
+
+    return param(closed)
+
+
 def has_own_rule(equation: JaxprEqn) -> bool:
     """Whether its derivative comes from Python that is not JAX's, and that is run only on need."""
     if equation.primitive.name != "custom_jvp_call":
         return equation.primitive.name == "custom_vjp_call"
-    source = opened(equation.params["call_jaxpr"]).debug_info.func_src_info
-    return not source.partition(" at ")[2].startswith(_JAX_FOLDER)
+    return not source(equation.params["call_jaxpr"]).startswith(_JAX_FOLDER)
+
+
+def source(jaxpr: Any) -> str:
+    """The file and line of the function behind a jaxpr."""
+    return opened(jaxpr).debug_info.func_src_info.partition(" at ")[2]
 
 
 def is_float(value: Any) -> bool:
@@ -75,11 +109,16 @@ def attempt(fn: Callable[..., Any], *examples: Any) -> ClosedJaxpr | None:
     """The jaxpr of a derivative, or None if the function lacks the mode that it takes."""
     try:
         closed = jax.make_jaxpr(fn)(*examples)
-    except (TypeError, ValueError, RuntimeError, AssertionError):  # libraries refuse with each
+    except Exception:  # JAX and its libraries refuse with errors of many types
         return None
     # The forward derivative of a custom_vjp traces, and fails only when it is compiled.
     is_void = any(each.primitive.name == "custom_lin" for each in nested(closed.eqns))
     return None if is_void else closed
+
+
+def forward(fn: Callable[..., Any], first: Any, *rest: Any) -> Any:
+    """Some forward derivative of ``fn`` in its first argument, for `attempt`."""
+    return jax.jvp(lambda first: fn(first, *rest), (first,), (first,))
 
 
 def total(closed: ClosedJaxpr, *args: Any) -> jax.Array:

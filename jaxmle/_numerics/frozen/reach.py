@@ -28,10 +28,14 @@ _PURE = frozenset(
     chex optax flax equinox diffrax lineax optimistix numpyro distrax
     tensorflow_probability""".split()  # noqa: SIM905
 )
-# Names through which code reads what it does not name: a file, or a variable found by a string.
+# Names through which code reads what no walk can find: a file, or a variable named by a string.
 _INDIRECT = frozenset(
-    """open load loadtxt genfromtxt fromfile loadmat eval exec globals vars getattr attrgetter
-    methodcaller asdict astuple __dict__ __globals__ __getattribute__ __import__""".split()  # noqa: SIM905
+    """open load loadtxt genfromtxt fromfile loadmat eval exec globals __globals__
+    __import__""".split()  # noqa: SIM905
+)
+# Names through which code reads attributes that it does not name.
+_REFLECTIVE = frozenset(
+    "getattr vars attrgetter methodcaller asdict astuple __dict__ __getattribute__".split()  # noqa: SIM905
 )
 _IMMUTABLE = (
     *(int, float, complex, str, bytes, range, slice, types.NoneType, types.EllipsisType),
@@ -160,7 +164,7 @@ class Reach:
         """Watch each name that the code uses, now or later, in this namespace."""
         self._spaces.append(space)
         self._sized.append(space)  # which shows a name that was missing
-        return [self._look_up(space, name) for name in {*self._names, *also} if name in space]
+        return self._look_up_in(space, *also)
 
     def _use(self, name: str) -> list[Any]:
         if name in _INDIRECT:
@@ -168,7 +172,15 @@ class Reach:
         if name in self._names:
             return []
         self._names.add(name)
+        if name in _REFLECTIVE:
+            return [found for space in self._spaces for found in self._look_up_in(space)]
         return [self._look_up(space, name) for space in self._spaces if name in space]
+
+    def _look_up_in(self, space: Mapping[str, Any], *also: str) -> list[Any]:
+        names = {*self._names, *also}
+        if not names.isdisjoint(_REFLECTIVE):
+            names |= {name for name in space if not name.startswith("__")}
+        return [self._look_up(space, name) for name in names if name in space]
 
     def _look_up(self, space: Mapping[str, Any], name: str) -> Any:
         self._getters.append(space.get)

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxmle._numerics import jaxprs
 from jaxmle._numerics.frozen.digest import Digest
@@ -32,7 +32,7 @@ class Trace:
             return found
 
         with _context(next(_serials)), jax.sharding.use_abstract_mesh(shapes.mesh):
-            self._closed = _with_copies(jax.make_jaxpr(tracers)(*shapes.examples()), {})
+            self._closed = _with_copies(jax.make_jaxpr(tracers)(*shapes.examples()))
             self.has_own_rules = any(map(jaxprs.has_own_rule, jaxprs.nested(self._closed.eqns)))
             """Whether a derivative of this trace would run the user's Python once more."""
             self._slope = _slope(self._closed) if self.has_own_rules else None
@@ -75,39 +75,14 @@ def _copied(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _with_copies(jaxpr: Any, done: dict[int, Any]) -> Any:
+def _with_copies(closed: ClosedJaxpr) -> ClosedJaxpr:
     """A jaxpr holds views of the NumPy arrays that it read. This one holds copies."""
-
-    def atom(old: Any) -> Any:
-        return Literal(_copied(old.val), old.aval) if isinstance(old, Literal) else old
-
-    def param(old: Any) -> Any:
-        if isinstance(old, tuple) and any(map(jaxprs.is_jaxpr, old)):
-            return jax.tree.map(param, old)
-        return _with_copies(old, done) if jaxprs.is_jaxpr(old) else old
-
-    if id(jaxpr) not in done:
-        body = jaxprs.opened(jaxpr)
-        equations = [
-            each.replace(
-                invars=list(map(atom, each.invars)),
-                params={name: param(value) for name, value in each.params.items()},
-            )
-            for each in body.eqns
-        ]
-        new = body.replace(eqns=equations, outvars=list(map(atom, body.outvars)))
-        if isinstance(jaxpr, ClosedJaxpr):
-            new = jaxpr.replace(jaxpr=new, consts=list(map(_copied, jaxpr.consts)))
-        done[id(jaxpr)] = new
-    return done[id(jaxpr)]
+    return jaxprs.rebuilt(closed, constant=_copied)
 
 
 def _slope(closed: ClosedJaxpr) -> ClosedJaxpr | None:
     """The derivative in the first argument, where a change to a rule alone would show."""
-
-    def forward(first: Any, *rest: Any) -> Any:
-        return jax.jvp(lambda first: jaxprs.total(closed, first, *rest), (first,), (first,))
-
-    backward, examples = jax.grad(partial(jaxprs.total, closed)), closed.in_avals
-    slope = jaxprs.attempt(backward, *examples) or jaxprs.attempt(forward, *examples)
-    return slope and _with_copies(slope, {})
+    value, examples = partial(jaxprs.total, closed), closed.in_avals
+    slope = jaxprs.attempt(jax.grad(value), *examples)
+    slope = slope or jaxprs.attempt(partial(jaxprs.forward, value), *examples)
+    return slope and _with_copies(slope)

@@ -49,6 +49,10 @@ class Fit(Displayed):
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (jax.device_get(self._solution),)
 
+    def __reaches__(self) -> tuple[()]:
+        """For a user's function that reads a fit: nothing in it can change."""
+        return ()
+
     def tree_flatten(self) -> tuple[tuple[Solution], None]:
         return (self._solution,), None
 

@@ -46,8 +46,8 @@ class Specification:
         params, columns = dict(params), dict(columns or {})
         self._declared = (logpdf, params, support, sampler, columns, dependent)
         modules = [value for value in params.values() if callable(value)]
-        roots = (logpdf, sampler, support if callable(support) else None, *modules)
-        self._snapshot = Snapshot(roots, partial(_changed, "logpdf, support or sampler"))
+        self._roots = (logpdf, sampler, support if callable(support) else None, *modules)
+        self._snapshot = Snapshot(self._roots, partial(_changed, "logpdf, support or sampler"))
         self._others: dict[tuple[int, ...], Snapshot] = {}
         self.density = Density(signature, self.layout, self._snapshot, dependent=dependent)
         self.likelihood: Likelihood = (Dependent if dependent else Independent)(self.density)
@@ -67,6 +67,10 @@ class Specification:
     def __setstate__(self, record: Any) -> None:
         logpdf = self.density.logpdf
         self._snapshot.recall(logpdf.name, partial(self.density.call_afresh, logpdf), record)
+
+    def __reaches__(self) -> tuple[Any, ...]:
+        """For a user's function that calls a model: only that model's functions can change."""
+        return self._roots
 
     def current(self) -> "Specification":
         """This, unless its functions have changed; and then the same with them as they stand."""

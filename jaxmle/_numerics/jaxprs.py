@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-_JAX_FOLDER = str(Path(jax.__file__).parent / "_")
+_OUR_FOLDERS = str(Path(jax.__file__).parent / "_"), str(Path(__file__).parents[1] / "_")
 
 
 class Shapes(NamedTuple):
@@ -90,10 +90,10 @@ def rebuilt(
 
 
 def has_own_rule(equation: JaxprEqn) -> bool:
-    """Whether its derivative comes from Python that is not JAX's, and that is run only on need."""
+    """Whether its derivative comes from Python, run only on need, that is not JAX's or ours."""
     if equation.primitive.name != "custom_jvp_call":
         return equation.primitive.name == "custom_vjp_call"
-    return not source(equation.params["call_jaxpr"]).startswith(_JAX_FOLDER)
+    return not source(equation.params["call_jaxpr"]).startswith(_OUR_FOLDERS)
 
 
 def source(jaxpr: Any) -> str:

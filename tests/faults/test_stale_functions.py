@@ -116,6 +116,11 @@ def a_helper_that_jax_remembers(wrap):
     return reading(holder, lambda _: jax.lax.scan(helper, 1.0, length=1)[0], set_sd)
 
 
+def another_model():
+    inner = jm.Model(logpdf := Settings(), MU)
+    return lambda y, mu: inner.loglik({"mu": mu}, y[None]), lambda: set_sd(logpdf)
+
+
 def new_code():
     def logpdf(y, mu):
         return stats.norm.logpdf(y, mu, 1.0)
@@ -137,6 +142,7 @@ GUISES = {
     "attribute": an_attribute,
     "class attribute": a_class_attribute,
     "code": new_code,
+    "another model": another_model,
     "callback": a_callback,
     "loop body": lambda: a_helper_that_jax_remembers(lambda f: f),
     "jitted": lambda: a_helper_that_jax_remembers(jax.jit),

@@ -10,7 +10,7 @@ import gc
 import sys
 import types
 import zlib
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from operator import call, is_
@@ -26,7 +26,7 @@ _PURE = frozenset(
     """abc builtins cmath collections contextlib copy dataclasses enum functools itertools math
     numbers operator _operator _functools types typing warnings numpy scipy jax jaxlib jaxtyping
     chex optax flax equinox diffrax lineax optimistix numpyro distrax
-    tensorflow_probability""".split()  # noqa: SIM905
+    jaxmle tensorflow_probability""".split()  # noqa: SIM905
 )
 # Names through which code reads what no walk can find: a file, or a variable named by a string.
 _INDIRECT = frozenset(
@@ -41,6 +41,7 @@ _IMMUTABLE = (
     *(int, float, complex, str, bytes, range, slice, types.NoneType, types.EllipsisType),
     *(np.generic, np.dtype, np.ufunc, jax.Array, jax.core.Tracer, jax.tree_util.PyTreeDef),
     *(types.CodeType, types.MemberDescriptorType, types.GetSetDescriptorType),
+    type(vars(namedtuple("Example", "field"))["field"]),
 )
 # The types written in C whose whole state is the objects that they refer to.
 _CONTAINERS = frozenset(
@@ -58,7 +59,8 @@ class Reach:
     """The globals, cells, defaults, attributes and array contents behind ``roots``, as they are.
 
     A module, a class or a plain object is searched only for the names that the code uses, so
-    whatever else it holds may be large, opaque or changing.
+    whatever else it holds may be large, opaque or changing. An object with a method
+    ``__reaches__`` says for itself what it leads to.
     """
 
     def __init__(self, roots: Iterable[Any]):
@@ -72,7 +74,7 @@ class Reach:
         self._spaces: list[Mapping[str, Any]] = []
         try:
             self._walk(list(roots))
-        except _OpaqueError:
+        except Exception:  # _OpaqueError, or an object that objects to being looked at
             self._then = None
         else:
             self._then = self._objects(), self._contents()
@@ -108,6 +110,8 @@ class Reach:
         if type(thing) is np.ndarray and thing.dtype.kind in "biufcSU":
             self._arrays.append(thing)
             return ()
+        if hasattr(type(thing), "__reaches__"):
+            return thing.__reaches__()
         if isinstance(thing, types.FunctionType):
             return self._function(thing)
         if isinstance(thing, types.ModuleType):
@@ -120,7 +124,7 @@ class Reach:
 
     def _function(self, fn: types.FunctionType) -> Iterator[Any]:
         yield from (fn.__defaults__, fn.__kwdefaults__, *(fn.__closure__ or ()))
-        yield vars(fn) or None
+        yield vars(fn)
         self._holders.append(fn)
         if _is_pure(fn.__globals__.get("__name__")):
             return
@@ -129,6 +133,8 @@ class Reach:
                 yield self._look_up(fn.__globals__, step.argval)
             if step.opname == "IMPORT_NAME" and not _is_pure(step.argval):
                 raise _OpaqueError
+            if step.opname == "MATCH_CLASS":
+                yield from self._use("getattr")
             if step.opcode in dis.hasname:
                 yield from self._use(step.argval)
 
@@ -230,4 +236,4 @@ def _is_plain(kind: type) -> bool:
 
 
 def _is_method(member: Any) -> bool:
-    return isinstance(member, types.FunctionType | property | staticmethod | classmethod)
+    return callable(member) or hasattr(member, "__get__")

@@ -55,7 +55,7 @@ def _replaced(equation: JaxprEqn, fn: Callable[..., Any]) -> JaxprEqn:
 
 
 def _nothing(equation: JaxprEqn, *_: Array) -> list[Array]:
-    avals = [var.aval for var in equation.outvars]
+    avals: list[Any] = [var.aval for var in equation.outvars]
     return [_spoilt(jnp.zeros(aval.shape, aval.dtype), jnp.array(True)) for aval in avals]
 
 

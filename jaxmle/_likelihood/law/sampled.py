@@ -15,6 +15,7 @@ from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, move
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.modes import with_solvers_closed
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -58,8 +59,8 @@ class Sampler:
         return drawn
 
     def _call(self, signature: Signature, theta: Array, key: Array, row: Columns) -> Columns:
-        """Expectations that are simulated are differentiated through the draws."""
-        caller = self.density.in_both_modes(functools.partial(self._columns, signature))
+        """Expectations that are simulated are differentiated forwards through the draws."""
+        caller = with_solvers_closed(functools.partial(self._columns, signature))
         return self._callers.setdefault(signature.name, caller)(theta, key, row)
 
     def _columns(self, signature: Signature, theta: Array, key: Array, row: Columns) -> Columns:

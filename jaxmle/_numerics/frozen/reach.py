@@ -217,7 +217,7 @@ def _is_library(thing: Any) -> bool:
     """Whether this is a pure library's own module, class or function, and not one that it made."""
     if _is_module(thing):
         return _is_pure(thing.__name__)
-    if not callable(thing) or not _is_pure(module := getattr(thing, "__module__", None)):
+    if not callable(thing) or not _is_pure(module := getattr(thing, "__module__", "")):
         return False
     is_exported = getattr(sys.modules.get(module), getattr(thing, "__name__", ""), None) is thing
     return is_exported or (isinstance(thing, type) and module not in ("abc", "types"))

@@ -51,6 +51,10 @@ class Snapshot:
         if any(trace.has_own_rules for trace in self._traces.copy().values()):
             self._require_current()
 
+    def has_solver(self) -> bool:
+        """Whether a call so far has run a solver, which costs a thousand times a formula."""
+        return any(trace.has_solver for trace in self._traces.copy().values())
+
     def record(self, name: Hashable) -> Record:
         """What another process needs to tell whether it has the same function. It pickles."""
         digests = self._recalled | {key: old.digest for key, old in self._traces.items()}

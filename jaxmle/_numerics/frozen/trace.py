@@ -42,6 +42,12 @@ class Trace:
         return _map(lambda leaf: next(values) if leaf is _TRACED else leaf, self._form)
 
     @cached_property
+    def has_solver(self) -> bool:
+        """Whether it iterates under a derivative rule of its own, as an ODE solver does."""
+        names = (each.primitive.name for each in jaxprs.nested(self._closed.eqns))
+        return self.has_own_rules and "while" in names
+
+    @cached_property
     def digest(self) -> bytes:
         """Equal for two traces only if they compute the same, and have the same derivative."""
         digest = Digest()

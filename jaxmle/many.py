@@ -12,6 +12,7 @@ from jaxmle._estimation.problem import Groups, Solution, choose
 from jaxmle._estimation.solve import solve
 from jaxmle._likelihood.dataset import Dataset
 from jaxmle._likelihood.likelihood import Sample
+from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics import device
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._simulation import given
@@ -56,31 +57,34 @@ def fit_many(
     choose(options["on_failure"], ON_FAILURE, "on_failure")
     if by is not None and batched is not None:
         raise InputError("Give by=, for the groups of one table, or batched=, but not both.")
+    spec = model._spec
     if under_transform():
-        return _fit_traced(model, data, by, batched, options)
+        return _fit_traced(spec, data, by, batched, options)
     if by is None:
-        fits = Fit(_fit_stacked(model, data, batched, options, devices))
+        fits = Fit(_fit_stacked(spec, data, batched, options, devices))
     else:
-        fits = Fit(_fit_groups(model, data, by, options, devices))
+        fits = Fit(_fit_groups(spec, data, by, options, devices))
     report_failure(fits, options["on_failure"])
     return fits
 
 
-def _fit_traced(model: "Model", data: Any, by: Any, batched: Any, options: dict[str, Any]) -> Fit:
+def _fit_traced(
+    spec: Specification, data: Any, by: Any, batched: Any, options: dict[str, Any]
+) -> Fit:
     if by is not None:
         raise InputError("by= cannot be used under jit, vmap or grad: stack the groups instead.")
-    stacked = given.read_stacked(model._spec, data, batched, options)
-    recipe = read_recipe(model._spec, stacked.shared | stacked.own, options)
+    stacked = given.read_stacked(spec, data, batched, options)
+    recipe = read_recipe(spec, stacked.shared | stacked.own, options)
     each = jax.vmap(lambda own: solve(recipe.problem(stacked.shared | own), recipe.starts))
     return Fit(each(stacked.own))
 
 
 def _fit_stacked(
-    model: "Model", data: Any, batched: Any, options: dict[str, Any], devices: Any
+    spec: Specification, data: Any, batched: Any, options: dict[str, Any], devices: Any
 ) -> Solution:
-    stacked = given.read_stacked(model._spec, data, batched, options)
-    table, count = stacked.shared | stacked.own, len(stacked.own[model._spec.schema.response])
-    recipe = _affordable(read_recipe(model._spec, table, options), count)
+    stacked = given.read_stacked(spec, data, batched, options)
+    table, count = stacked.shared | stacked.own, len(stacked.own[spec.schema.response])
+    recipe = _affordable(read_recipe(spec, table, options), count)
     with running("fit_many", devices) as runner:
         results = _fit_source(recipe, stacked, count, runner)
     first = stacked.shared | take(stacked.own, 0)
@@ -89,9 +93,8 @@ def _fit_stacked(
 
 
 def _fit_groups(
-    model: "Model", data: Any, by: Any, options: dict[str, Any], devices: Any
+    spec: Specification, data: Any, by: Any, options: dict[str, Any], devices: Any
 ) -> Solution:
-    spec = model._spec
     grouped, groups = given.read_grouped(spec, data, by, options)
     count = len(groups.labels)
     recipe = _affordable(read_recipe(spec, grouped.table, options), count)

@@ -29,11 +29,24 @@ class Profile(NamedTuple):
     lane_numbers: int  # in one array of a chunk of data sets, for a plain density
     most_lanes: int
     largest_array: int  # numbers, whatever the density builds
+    solver_lanes: int  # at a time, where each solves an ODE or the like, and waits for the slowest
 
 
-CPU = Profile(True, row_numbers=2**20, lane_numbers=2**17, most_lanes=2**10, largest_array=2**24)
+CPU = Profile(
+    True,
+    row_numbers=2**20,
+    lane_numbers=2**17,
+    most_lanes=2**10,
+    largest_array=2**24,
+    solver_lanes=8,
+)
 ACCELERATOR = Profile(
-    False, row_numbers=2**25, lane_numbers=2**23, most_lanes=2**15, largest_array=2**26
+    False,
+    row_numbers=2**25,
+    lane_numbers=2**23,
+    most_lanes=2**15,
+    largest_array=2**26,
+    solver_lanes=2**10,
 )
 
 

@@ -15,7 +15,7 @@ import jax
 from jax.extend import core
 from jax.interpreters import mlir
 
-from jaxmle._numerics import device
+from jaxmle._numerics import device, jaxprs
 
 _CAN_DEADLOCK = jax.__version_info__ < (0, 11, 2)
 # A batch is handed on from 200,000 flops, and no factorisation is reckoned at over 100 n³.
@@ -35,41 +35,36 @@ def without_deadlock(fn: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(fn)
     def guarded(*args: Any) -> Any:
         traced, shapes = jax.make_jaxpr(jitted, return_shape=True)(*args)
-        safe = _in_loops(traced) if device.profile().is_cpu else traced
-        results = core.jaxpr_as_fun(safe)(*jax.tree.leaves(args))
+        if device.profile().is_cpu and any(map(_piece, jaxprs.nested(traced.eqns))):
+            traced = jaxprs.rebuilt(traced, equation=_in_a_loop)
+        results = core.jaxpr_as_fun(traced)(*jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return guarded
 
 
-def _in_loops(part: Any) -> Any:
-    """A jaxpr, or a parameter that may hold some, with its large batches in loops."""
-    if isinstance(part, core.ClosedJaxpr):
-        jaxpr = _in_loops(part.jaxpr)
-        return part if jaxpr is part.jaxpr else part.replace(jaxpr=jaxpr)
-    if isinstance(part, core.Jaxpr):
-        equations = [*map(_equation_in_loops, part.eqns)]
-        return part if _are_same(equations, part.eqns) else part.replace(eqns=equations)
-    if isinstance(part, tuple) and not _are_same(items := [*map(_in_loops, part)], part):
-        return getattr(part, "_make", tuple)(items)
-    return part
+def _piece(equation: core.JaxprEqn) -> int | None:
+    """How many matrices this equation may take at a time, if it has more."""
+    if equation.primitive.name not in _FACTORISATIONS:
+        return None
+    side = max(max(shape[-2:], default=1) for shape in _shapes(equation))
+    piece = max(_MOST_CUBES // max(side, 1) ** 3, 1)
+    return piece if math.prod(_batch(equation)) > piece else None
 
 
-def _equation_in_loops(equation: core.JaxprEqn) -> core.JaxprEqn:
-    if equation.primitive.name in _FACTORISATIONS:
-        shapes = [each.aval.shape for each in (*equation.invars, *equation.outvars)]
-        batch, side = max(shapes, key=len)[:-2], max(max(s[-2:], default=1) for s in shapes)
-        if math.prod(batch) > (piece := max(_MOST_CUBES // max(side, 1) ** 3, 1)):
-            params = {"inner": _Bound(equation), "rank": len(batch), "piece": piece}
-            return equation.replace(primitive=_looped, params=params)
-    values = [*map(_in_loops, equation.params.values())]
-    if _are_same(values, equation.params.values()):
+def _in_a_loop(equation: core.JaxprEqn) -> core.JaxprEqn:
+    if (piece := _piece(equation)) is None:
         return equation
-    return equation.replace(params=dict(zip(equation.params, values, strict=True)))
+    params = {"inner": _Bound(equation), "rank": len(_batch(equation)), "piece": piece}
+    return equation.replace(primitive=_looped, params=params)
 
 
-def _are_same(new: Any, old: Any) -> bool:
-    return all(a is b for a, b in zip(new, old, strict=True))
+def _shapes(equation: Any) -> list[tuple[int, ...]]:
+    return [each.aval.shape for each in (*equation.invars, *equation.outvars)]
+
+
+def _batch(equation: core.JaxprEqn) -> tuple[int, ...]:
+    return max(_shapes(equation), key=len)[:-2]
 
 
 class _Bound:

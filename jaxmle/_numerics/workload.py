@@ -5,6 +5,8 @@ from weakref import WeakKeyDictionary
 
 from jax.extend import core
 
+from jaxmle._numerics import jaxprs
+
 _measured: WeakKeyDictionary[core.Jaxpr, "Workload"] = WeakKeyDictionary()
 
 
@@ -29,7 +31,10 @@ def _of(equation: core.JaxprEqn) -> Workload:
         max((getattr(each.aval, "size", 0) for each in side), default=0)
         for side in (equation.outvars, equation.invars)
     )
-    name, bodies = equation.primitive.name, [*map(measure, core.jaxprs_in_params(equation.params))]
+    name, bodies = (
+        equation.primitive.name,
+        [*map(measure, map(jaxprs.opened, jaxprs.bodies(equation)))],
+    )
     if name in _PARTIAL_ACCESS:
         return Workload(1, _PARTIAL_ACCESS[name](equation), written)
     if not bodies or name == "reduce":  # whose body is applied to single numbers

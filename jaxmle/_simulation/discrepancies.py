@@ -61,7 +61,7 @@ def _sum_chunk(job: _Job, shape: tuple[int, int], lanes: Lanes) -> Sums:
     own = [_in_blocks(x, *shape) for x in (lanes.numbers.astype(np.uint32), wanted)]
     for likelihood in (job.spec.likelihood, job.spec.likelihood.thorough):
         program = lanes.program(likelihood, _sum_blocks)
-        block = narrowed(shape[1], program, *_arguments(job, own, shape[1]))
+        block = narrowed(likelihood, shape[1], program, *_arguments(job, own, shape[1]))
         by_device = jax.device_get(program(*_arguments(job, own, block)))
         sums = Sums(*(x.sum(0) for x in by_device))
         if sums.count == wanted.sum():

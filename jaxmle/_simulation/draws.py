@@ -13,6 +13,7 @@ from jaxmle._likelihood.dataset import read_covariates, whole_number
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._likelihood.specification import Specification
+from jaxmle._numerics import machine
 from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._numerics.frozen import Snapshot
 from jaxmle._simulation.chunk import FREQUENCIES, Chunk, as_user_table, read_extras
@@ -127,7 +128,10 @@ def written_out(table: Columns) -> Columns:
     counts = table[FREQUENCIES]
     if (counts % 1).any():
         raise InputError("Draws from a model need freq_weights that are whole numbers.")
-    affordable(int(counts.sum()))
+    # Each thread works on a data set of its own.
+    total, what = int(counts.sum()), "Drawing each of the {:,} observations that freq_weights count"
+    room = _WORKING_COPIES * (machine.cores() + 1) * total
+    require_room(room, what.format(total), 'For a bootstrap, use kind="cases".')
     others = (name for name in table if name != FREQUENCIES)
     return {name: np.repeat(table[name], counts.astype(int), axis=0) for name in others}
 

@@ -46,7 +46,7 @@ class Lanes(NamedTuple):
         in pieces, and skips those that hold nothing wanted.
         """
         program, devices = self.program(likelihood, fn), self.mesh.size if self.mesh else 1
-        size = devices * narrowed(len(self.numbers) // devices, program, shared, own)
+        size = devices * narrowed(likelihood, len(self.numbers) // devices, program, shared, own)
         if size == len(self.numbers):
             return program(shared, own)
         own, first, pieces = jax.device_get(own), self.wanted.start // size * size, []
@@ -78,10 +78,12 @@ class Lanes(NamedTuple):
             raise CancelledError
 
 
-def narrowed(width: int, jitted: Any, *args: Any) -> int:
-    """The lanes that the device has room for, in a program whose ``args`` hold ``width``."""
-    excess = workload(jitted, *args).largest / device.profile().largest_array
-    return max(width >> math.ceil(math.log2(max(excess, 1))), 1)
+def narrowed(likelihood: Likelihood, width: int, jitted: Any, *args: Any) -> int:
+    """The lanes to take at a time, of a program whose ``args`` hold ``width`` for each device."""
+    profile = device.profile()
+    excess = workload(jitted, *args).largest / profile.largest_array
+    width = max(width >> math.ceil(math.log2(max(excess, 1))), 1)
+    return min(width, profile.solver_lanes) if likelihood.density.snapshot.has_solver() else width
 
 
 def _each_lane(

@@ -15,6 +15,7 @@ from jaxmle._likelihood.law.interface import Law, RowFunction, as_argument, move
 from jaxmle._likelihood.law.quadrature import QuadratureLaw
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.compiling import Program
 from jaxmle._numerics.modes import with_solvers_closed
 from jaxmle._spec.binding import Signature
 from jaxmle._spec.errors import InputError
@@ -112,7 +113,9 @@ class SampledLaw(_DrawsBySampler):
     def __init__(self, density: Density, sampler: Sampler) -> None:
         super().__init__(density)
         self._use(sampler)
-        self._average = jax.jit(self._monte_carlo, static_argnums=(1, 2))
+        self._average = functools.cache(
+            lambda *static: Program(functools.partial(self._monte_carlo, *static))
+        )
 
     def expect(
         self,
@@ -127,8 +130,7 @@ class SampledLaw(_DrawsBySampler):
         if draws is not None and (not isinstance(draws, int | np.integer) or draws < 2):
             raise InputError(f"draws must be a whole number of at least 2, not {draws!r}.")
         key = jax.random.wrap_key_data(read_seed(0 if seed is None else seed), impl="threefry2x32")
-        value, _ = self._average(as_argument(f), draws, _DRAWS, theta, columns, weights, key)
-        value = jax.device_get(value)
+        value, _ = self._average(draws, _DRAWS)(as_argument(f), theta, columns, weights, key)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
             raise InputError(
                 "The simulated expectation is not finite. Check that sampler draws only values "
@@ -153,7 +155,7 @@ class SampledLaw(_DrawsBySampler):
         self, f: RowFunction, theta: Array, columns: Columns, weights: Array
     ) -> tuple[Any, Array]:
         key = jax.random.key(0)
-        return self._average(as_argument(f), None, _TRACED_DRAWS, theta, columns, weights, key)
+        return self._average(None, _TRACED_DRAWS)(as_argument(f), theta, columns, weights, key)
 
     def traced_information(
         self,
@@ -174,9 +176,9 @@ class SampledLaw(_DrawsBySampler):
 
     def _monte_carlo(
         self,
-        f: RowFunction,
         samples: int | None,
         budget: int,
+        f: RowFunction,
         theta: Array,
         columns: Columns,
         weights: Array,

@@ -5,7 +5,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmle._numerics.sound.elementary import log_ratio
 from jaxmle._numerics.sound.gamma import log_rising
@@ -71,7 +71,7 @@ def _as_term(node: Node) -> _Term | None:
         case "log", arguments:
             return _Term(node, _log_change, arguments)
         case "log1p", (x,):
-            return _Term(node, _log_change, ((as_sum(x) + Sum({}, 1.0)).node(),))
+            return _Term(node, _log_change, (Sum({x: 1.0}, 1.0).node(),))
         case "mul", factors if any(each.op in _LOGS for each in factors):
             x, log = sorted(factors, key=lambda each: each.op in _LOGS)
             inner = _as_term(log) if x.level == Level.PARAMETER else None
@@ -85,8 +85,14 @@ def _log_beta_change(a: Array, b: Array, da: Array, db: Array, top_a: Array, top
 
 
 def _log_change(base: Array, step: Array, top: Array) -> Array:
-    return log_ratio(base, step, top) + select(base < 0, jnp.nan, 0.0)
+    return log_ratio(base, step, top) + select((base < 0) | (top < 0), jnp.nan, 0.0)
 
 
-def _times_log_change(x: Array, y: Array, dx: Array, dy: Array, _: Array, top_y: Array) -> Array:
-    return x * _log_change(y, dy, top_y) + dx * jnp.log(top_y)
+def _times_log_change(
+    x: Array, y: Array, dx: Array, dy: Array, top_x: Array, top_y: Array
+) -> Array:
+    log = jnp.log(top_y)
+    # An infinite logarithm must not be split in two parts, which could cancel.
+    return select(
+        jnp.isinf(log), lax.stop_gradient(top_x * log), x * _log_change(y, dy, top_y) + dx * log
+    )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmle._numerics.sound import logarithm
-from jaxmle._numerics.sound.kernel import Orders, continued, kernel, polynomial, step_kernel
+from jaxmle._numerics.sound.kernel import Orders, continued, kernel, polynomial, select, step_kernel
 
 # The rational function that interpolates 3 / (u + 4 / (u + 5 / (u + ...))) at the 21 Chebyshev
 # points of (u - 4) / (u + 4). Its relative error on u ≥ 0 is below 1e-15.
@@ -56,8 +56,9 @@ logaddexp = kernel("logaddexp", lambda orders: partial(_logaddexp, orders))
 def _log_ratio(orders: Orders, base: Array, step: Array, top: Array) -> Array:
     order = sum(orders)
     if not order:
-        grows = (step >= 0) == (base >= 0)
-        size = logarithm.log1p(step / jnp.where(grows, base, -top))
+        grows = ((step >= 0) == (base >= 0)) | (base == 0)
+        ratio = step / jnp.where(grows, base, -top)
+        size = logarithm.log1p(jnp.where(ratio == -jnp.inf, jnp.inf, ratio))  # a zero has no sign
         return jnp.where(grows, size, -size)
     change = (1.0 / top) ** order if orders[1] else _inverse_power_change(order, base, step, top)
     return (-1) ** (order - 1) * factorial(order - 1) * change
@@ -77,7 +78,7 @@ def _power(x: Array, y: Array) -> Array:
     size = jnp.where((y == 0) | (abs(x) == 1), 1.0, lax.exp(y * logarithm.log(abs(x))))
     whole, odd = lax.floor(y) == y, lax.floor(y / 2) != y / 2
     sign = jnp.where(whole, jnp.where(odd, -1.0, 1.0), jnp.where(x == -jnp.inf, 1.0, jnp.nan))
-    return jnp.where(x < 0, sign, 1.0) * size
+    return jnp.where((x < 0) | (jnp.signbit(x) & whole), sign, 1.0) * size
 
 
 def _power_in_base(x: Array, y: Array) -> Array:
@@ -91,6 +92,15 @@ def _power_in_exponent(x: Array, y: Array) -> Array:
 power = kernel(
     "power", continued({(0, 0): _power, (0, 1): _power_in_exponent, (1, 0): _power_in_base})
 )
+
+
+# JAX takes the derivative as expm1(x) + 1, which is zero from x = -37 down.
+expm1 = kernel("expm1", lambda orders: lax.exp if any(orders) else lax.expm1)
+
+
+def ndtr(x: Array) -> Array:
+    """The normal distribution function."""
+    return 0.5 * lax.erfc(x * -sqrt(0.5))
 
 
 def _tail(u: Array) -> Array:
@@ -120,3 +130,11 @@ def _log_ndtr(order: int, x: Array) -> Array:
 
 
 log_ndtr = kernel("log_ndtr", continued({(k,): partial(_log_ndtr, k) for k in range(4)}))
+
+
+def log_ndtr_between(high: Array, low: Array) -> Array:
+    """``log(ndtr(high) - ndtr(low))``, from logarithms in the lower tail, by symmetry."""
+    is_upper = high + low > 0
+    whole = log_ndtr(select(is_upper, -low, high))
+    part = log_ndtr(select(is_upper, -high, low))
+    return whole + lax.log1p(-lax.exp(select(part == -jnp.inf, -jnp.inf, part - whole)))

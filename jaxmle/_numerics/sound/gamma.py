@@ -12,10 +12,10 @@ from numpy.polynomial import Polynomial
 
 from jaxmle._numerics.sound import logarithm
 from jaxmle._numerics.sound.elementary import log_ratio
-from jaxmle._numerics.sound.kernel import Formula, Orders, kernel, polynomial, step_kernel
+from jaxmle._numerics.sound.kernel import Formula, Orders, kernel, polynomial, select, step_kernel
 
 _SHIFT = 8
-_BERNOULLI = (
+BERNOULLI = (
     1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798,
 )  # fmt: skip
 _SINE = [(-1) ** n * pi ** (2 * n) / factorial(2 * n + 1) for n in range(10)]
@@ -56,7 +56,7 @@ def _series(inverse: Array, order: int) -> Array:
     """Stirling's series without its leading term, at ``1 / inverse``."""
     coefficients = [
         (-1) ** order * b * factorial(2 * n + order) / factorial(2 * n + 2)
-        for n, b in enumerate(_BERNOULLI)
+        for n, b in enumerate(BERNOULLI)
     ]
     half = (-1) ** order * factorial(order - 1) / 2 if order else 0.0
     return (polynomial(inverse * inverse, coefficients) * inverse + half) * inverse**order
@@ -120,7 +120,13 @@ def _log_beta_derivative(orders: Orders) -> Formula:
 
 def _log_beta(a: Array, b: Array) -> Array:
     low, high = jnp.minimum(a, b), jnp.maximum(a, b)
-    return jnp.where(high == jnp.inf, -jnp.inf, lgamma(low) - log_rising(high, low, a + b))
+    is_edge, at_edge = (low == 0) | (high == jnp.inf), jnp.where(low > 0, -jnp.inf, jnp.inf)
+    return jnp.where(is_edge, at_edge, lgamma(low) - log_rising(high, low, a + b))
+
+
+def digamma(x: Array) -> Array:
+    """The derivative of lgamma, which has no sign at a negative pole."""
+    return lgamma(x, orders=(1,)) + select((x < 0) & (x == lax.floor(x)), jnp.nan, 0.0)
 
 
 lgamma = kernel("lgamma", lambda orders: lambda x: _expand(x, *orders).value)

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
 # JAX's functions that stay whole, as one node, because their insides hide what they mean.
@@ -30,6 +31,8 @@ _WHOLE = {
 }
 # JAX's functions that are opened although they carry a derivative rule.
 _OPENED = {"relu", "logsumexp_impl"}
+# The operations that only rearrange entries.
+MOVES = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "concatenate", "stack"}
 _JAX_FOLDER = str(Path(jax.__file__).parent / "_")
 _serials = itertools.count()
 
@@ -63,7 +66,7 @@ class Node:
 
 def leaf(value: Any, level: Level = Level.CONSTANT) -> Node:
     """A node that holds a given value."""
-    is_known = level == Level.CONSTANT and isinstance(value, int | float | np.ndarray | np.number)
+    is_known = level == Level.CONSTANT and isinstance(value, int | float | np.ndarray | np.generic)
     number = float(value) if is_known and np.ndim(value) == 0 and np.isrealobj(value) else None
     return Node("leaf", lambda: value, (), jax.typeof(value), level, number)
 
@@ -114,6 +117,8 @@ def _unfold_equation(equation: JaxprEqn, inputs: tuple[Node, ...], seen: dict) -
         if len(equation.outvars) == 1:
             op, aval = name if name in _WHOLE else op, equation.outvars[0].aval
             return [Node(op, lambda *values: run(*values)[0], inputs, aval, level)]
+    if op in ("split", "unstack"):
+        return unfold(jax.make_jaxpr(partial(_pieces, equation))(inputs[0].aval), inputs, seen)
     if equation.primitive.multiple_results:
         whole = Node(op, run, inputs, None, level, equation=equation)
         avals = [var.aval for var in equation.outvars]
@@ -121,13 +126,43 @@ def _unfold_equation(equation: JaxprEqn, inputs: tuple[Node, ...], seen: dict) -
     node = Node(op, run, inputs, equation.outvars[0].aval, level, equation=equation)
     if op == "broadcast_in_dim" or (op == "convert_element_type" and node.is_double):
         node.number = inputs[0].number
-    return [seen.setdefault((op, inputs, *equation.params.items()), node)]
+    return [seen.setdefault(_work(node), node)]
+
+
+def _work(node: Node) -> tuple:
+    assert node.equation is not None
+    return (node.op, node.inputs, *node.equation.params.items())
+
+
+def branches(cond: Node) -> list[list[Node]]:
+    """The outputs of each branch of a conditional, which share the work done before it."""
+    assert cond.equation is not None
+    seen = {_work(node): node for node in ordered([cond]) if node.equation}
+    return [unfold(body, cond.inputs[1:], seen) for body in cond.equation.params["branches"]]
+
+
+def _pieces(equation: JaxprEqn, array: Any) -> list[Any]:
+    """The results of an unpacking as slices, each of which depends on its own entries alone."""
+    axis = equation.params["axis"]
+    if "sizes" not in equation.params:
+        return [lax.index_in_dim(array, i, axis, False) for i in range(array.shape[axis])]
+    ends = [0, *itertools.accumulate(map(int, equation.params["sizes"]))]
+    return [lax.slice_in_dim(array, *pair, axis=axis) for pair in itertools.pairwise(ends)]
 
 
 def _library_name(body: Any) -> str:
     """The name of the function behind a jaxpr, if it is one of JAX's own."""
     name, _, place = getattr(body, "jaxpr", body).debug_info.func_src_info.partition(" at ")
     return name.lstrip("_") if place.startswith(_JAX_FOLDER) else ""
+
+
+def is_from_library(node: Node) -> bool:
+    """Whether an installed package other than JAX wrote this operation."""
+    stack: Any = node.equation and node.equation.source_info.traceback
+    files: list[str] = [frame.file_name for frame in stack.frames] if stack else []
+    caller = Path(next((file for file in files if not file.startswith(_JAX_FOLDER)), ""))
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(caller.parts)
+    return is_installed and "jaxmle" not in caller.parts
 
 
 def ordered(outputs: Iterable[Node], skip: Callable[[Node], bool] = lambda _: False) -> list[Node]:
@@ -151,15 +186,16 @@ def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node | None]) -> lis
 
     for node in ordered(outputs):
         current = updated(node)
-        new[node] = _shaped_like(node, rule(current) or current)
+        new[node] = shaped_like(node, rule(current) or current)
     return [new[node] for node in outputs]
 
 
-def _shaped_like(old: Node, new: Node) -> Node:
+def shaped_like(old: Node, new: Node) -> Node:
+    """The new node, broadcast to the shape of the old."""
     if old.aval is None or old.aval.shape == new.aval.shape:
         return new
     spread = partial(jnp.broadcast_to, shape=old.aval.shape)
-    return Node("broadcast_in_dim", spread, (new,), old.aval, new.level)
+    return Node("broadcast_in_dim", spread, (new,), old.aval, new.level, new.number)
 
 
 def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any] | None = None) -> list[Any]:

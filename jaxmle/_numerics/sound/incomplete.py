@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxmle._numerics.sound.elementary import power
 from jaxmle._numerics.sound.gamma import lgamma, log_beta
-from jaxmle._numerics.sound.kernel import continued, kernel
+from jaxmle._numerics.sound.kernel import Formula, continued, kernel
 
 _STEP, _NODES, _LAST = 1 / 16, 128, 4.25
 
@@ -32,8 +32,12 @@ def _side(tail: Array, wanted: Array, inside: Array, valid: Array) -> Array:
 
 
 def _gamma(upper: bool, a: Array, x: Array) -> Array:
-    inside, valid = (x > 0) & (x < jnp.inf), (a > 0) & (x >= 0)
-    upward = x > jnp.maximum(a, 0.25)  # from further down, the integrand is flat for too long
+    # A shape of zero or infinity puts all the mass at that end.
+    inside = (x > 0) & (x < jnp.inf) & (a > 0) & (a < jnp.inf)
+    valid = (a >= 0) & (x >= 0) & ((a > 0) | (x > 0))
+    # From below 1/4, the integrand is flat for too long.
+    upward = (x > jnp.maximum(a, 0.25)) | (a == 0) | (x == jnp.inf)
+    a = jnp.where(inside, a, 1.0)
     x, spread = jnp.where(inside, x, a), jnp.sqrt(a)
     below = jnp.maximum(a - x, 0.0) + jnp.minimum(spread, a)
     rate = jnp.where(upward, x - a + jnp.maximum(spread, 1.0), below)
@@ -43,36 +47,48 @@ def _gamma(upper: bool, a: Array, x: Array) -> Array:
 
 
 def _gamma_density(sign: float, a: Array, x: Array) -> Array:
-    edge = (x == 0) | (x == jnp.inf)
+    edge = (x == 0) | (x == jnp.inf) | (a == 0) | (a == jnp.inf)
     safe = jnp.where(edge, 1.0, x)
     density = lax.exp((a - 1) * lax.log(safe) - safe - lgamma(a))
     return sign * jnp.where(edge, jnp.where(x == 0, power(x, a - 1), 0.0), density)
 
 
-def _beta(a: Array, b: Array, x: Array) -> Array:
-    inside, upward = (x > 0) & (x < 1), x * (a + b + 2) > a + 1
-    valid = (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
-    x = jnp.where(inside, x, 0.5)
+def _beta(upper: bool, a: Array, b: Array, x: Array) -> Array:
+    all_at_0, all_at_1 = (a == 0) | (b == jnp.inf), (b == 0) | (a == jnp.inf)
+    inside = (x > 0) & (x < 1) & ~(all_at_0 | all_at_1)
+    valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(all_at_0 & all_at_1)
+    upward = jnp.where(inside, x * (a + b + 2) > a + 1, (x == 1) | (all_at_0 & (x > 0)))
+    a, b, x = (jnp.where(inside, each, 0.5) for each in (a, b, x))
     near, far, share = (jnp.where(upward, *pair) for pair in ((b, a), (a, b), (1 - x, x)))
     spread = jnp.minimum(near, jnp.sqrt(a * b / (a + b)))
     rate = jnp.maximum(near - (a + b) * share, 0.0) + spread
     tail = _tail(lambda t: near * t - (near + far) * lax.log1p(share * lax.expm1(t)), rate, False)
     tail *= lax.exp(a * lax.log(x) + b * lax.log1p(-x) - log_beta(a, b))
-    return _side(tail, ~upward, inside, valid)
+    return _side(tail, upward == upper, inside, valid)
 
 
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
+def _beta_density(sign: float, a: Array, b: Array, x: Array) -> Array:
     edge = (x == 0) | (x == 1)
     safe = jnp.where(edge, 0.5, x)
     log_kernel = jnp.where(edge, 0.0, (a - 1) * lax.log(safe) + (b - 1) * lax.log1p(-safe))
     at_edge = power(jnp.where(edge, jnp.minimum(x, 1 - x), 1.0), jnp.where(x == 0, a, b) - 1)
-    return at_edge * lax.exp(log_kernel - log_beta(a, b))
+    is_empty = (jnp.minimum(a, b) == 0) | (a + b == jnp.inf)
+    return sign * jnp.where(is_empty, 0.0, at_edge * lax.exp(log_kernel - log_beta(a, b)))
 
 
-igamma = kernel(
-    "igamma", continued({(0, 0): partial(_gamma, False), (0, 1): partial(_gamma_density, 1.0)})
-)
-igammac = kernel(
-    "igammac", continued({(0, 0): partial(_gamma, True), (0, 1): partial(_gamma_density, -1.0)})
-)
-betainc = kernel("betainc", continued({(0, 0, 0): _beta, (0, 0, 1): _beta_density}))
+def _tails(name: str, value: Formula, density: Formula, shapes: int) -> list[Formula]:
+    """The kernels of the lower tail and of the upper one."""
+    fixed = (0,) * shapes
+    return [
+        kernel(
+            name + "c" * upper,
+            continued(
+                {(*fixed, 0): partial(value, upper), (*fixed, 1): partial(density, (-1.0) ** upper)}
+            ),
+        )
+        for upper in (False, True)
+    ]
+
+
+igamma, igammac = _tails("igamma", _gamma, _gamma_density, shapes=1)
+betainc, betaincc = _tails("betainc", _beta, _beta_density, shapes=2)

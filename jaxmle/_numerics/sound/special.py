@@ -1,12 +1,13 @@
 """Rules that swap JAX's special functions for sound ones."""
 
+from dataclasses import replace
 from operator import neg
 
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxmle._numerics.sound import elementary, gamma, incomplete
-from jaxmle._numerics.sound.graph import Level, Node, call, match
+from jaxmle._numerics.sound import elementary, gamma, incomplete, tails
+from jaxmle._numerics.sound.graph import Level, Node, call, match, ordered, rewrite
 from jaxmle._numerics.sound.kernel import Formula, select
 from jaxmle._numerics.sound.linear import Sum, as_sum, excess
 
@@ -22,15 +23,17 @@ _NDTR = (
     ("select_n", ("lt", ("abs", _SCALED), ...), ("select_n", ..., ..., ...), _BY_ERF),
 )
 
-_SWAPS: dict[str, Formula] = {
+SWAPS: dict[str, Formula] = {
     "lgamma": gamma.lgamma,
-    "digamma": lambda x: gamma.lgamma(x, orders=(1,)),
+    "digamma": gamma.digamma,
     "betaln": gamma.log_beta,
     "igamma": incomplete.igamma,
     "igammac": incomplete.igammac,
     "regularized_incomplete_beta": incomplete.betainc,
     "logistic": elementary.logistic,
-    "ndtr": lambda x: 0.5 * lax.erfc(x * -(0.5**0.5)),
+    "ndtr": elementary.ndtr,
+    "expm1": elementary.expm1,
+    "betaincc": incomplete.betaincc,
     "logaddexp": elementary.logaddexp,
     "log_ndtr": elementary.log_ndtr,
 }
@@ -42,7 +45,7 @@ def recognise(node: Node) -> Node | None:
     if node.is_double and match(node, _BETALN, found):
         return call(gamma.log_beta, found["a"], found["b"], op="betaln")
     if node.is_double and match(node, _NDTR, found):
-        return call(_SWAPS["ndtr"], found["x"], op="ndtr")
+        return call(elementary.ndtr, found["x"], op="ndtr")
     return _written_logistic(*node.inputs) if node.is_double and node.op == "div" else None
 
 
@@ -64,7 +67,7 @@ def swap(node: Node) -> Node | None:
         return None
     match node.op, node.inputs:
         case "xlogy" | "xlog1py", (x, y):
-            return _times_log(_widened(x), _widened(y), plus_one=node.op == "xlog1py")
+            return _times_log(widened(x), widened(y), plus_one=node.op == "xlog1py")
         case "log" | "log1p", (x,):
             return _stable_log(as_sum(x) + Sum({}, float(node.op == "log1p")))
         case "logaddexp", (x, zero) if zero.number == 0:
@@ -72,14 +75,17 @@ def swap(node: Node) -> Node | None:
         case "pow", (x, y) if y.number is not None and y.number.is_integer() and abs(y.number) < 99:
             return call(lambda base: lax.integer_pow(base, int(y.number or 0)), x)
         case "pow", (x, y) if node.level == Level.PARAMETER:
-            return call(elementary.power, x, _widened(y))
-        case op, inputs if op in _SWAPS:
-            return call(_SWAPS[op], *map(_widened, inputs), op=op)
+            return call(elementary.power, x, widened(y), op="pow")
+        case op, inputs if op in SWAPS:
+            return call(SWAPS[op], *map(widened, inputs), op=op)
     return None
 
 
-def _widened(node: Node) -> Node:
-    return node if node.is_double else call(lambda x: jnp.asarray(x, float), node)
+def widened(node: Node) -> Node:
+    """The node in float64."""
+    if node.is_double:
+        return node
+    return replace(call(lambda x: jnp.asarray(x, float), node), number=node.number)
 
 
 def _softplus(x: Node, *, of_minus: bool = False) -> Node:
@@ -118,7 +124,24 @@ def _stable_log(argument: Sum) -> Node | None:
             return _log_quotient(*term.inputs)
         case "div", 1, -1 if rest := excess(*reversed(term.inputs)):
             return call(neg, call(elementary.log_ratio, rest.node(), *term.inputs))
-    return call(lax.log1p, Sum(argument.terms).node()) if argument.constant == 1 else None
+        case "expm1", 1, 1:
+            return term.inputs[0]
+    if argument.constant != 1:
+        return None
+    small = Sum(argument.terms).node()
+    if not (whole := tails.distance(small, -1)):
+        return call(lax.log1p, small)
+    known = set(ordered([small]))
+    (sound,) = rewrite([whole.node()], lambda node: None if node in known else swap(node))
+    return call(_log_of_either, small, sound)
+
+
+def _log_of_either(small: Array, whole: Array) -> Array:
+    """``log(whole)``, where ``whole = 1 + small``, from whichever of them is nearer to zero."""
+    is_low = whole < 0.5
+    return select(
+        is_low, lax.log(select(is_low, whole, 1.0)), lax.log1p(select(is_low, 0.0, small))
+    )
 
 
 def _log_quotient(top: Node, bottom: Node) -> Node | None:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._numerics.sound import differences, indexing, kinks, limits, special, zeros
+from jaxmle._numerics.sound import differences, indexing, kinks, limits, special, tails, zeros
 from jaxmle._numerics.sound.graph import (
     Level,
     Node,
@@ -36,7 +36,7 @@ def repair(fn: Callable[..., Any], *, thorough: bool = False) -> Callable[..., A
     >>> round(float(curvature(2.0, 1.0)), 4)
     0.2051
     """
-    sound = partial(_run, fn, lambda outputs: _mend(limits.fill_special_cases(_guard(outputs))))
+    sound = partial(_run, fn, lambda outputs: _mend(_guard(outputs)))
     return partial(_run, sound, _absorb) if thorough else sound
 
 
@@ -52,7 +52,7 @@ def index_faults(fn: Callable[..., Any]) -> Callable[..., Array]:
         flags = [flag for flag in indexing.find_faults(outputs) if flag]
         # A fault inside a loop or a branch shows only as a NaN that is not there otherwise.
         values = zip(evaluate(_guard(outputs)), evaluate(outputs), strict=True)
-        spoilt = [jnp.isnan(guarded) & ~jnp.isnan(plain) for guarded, plain in values]
+        spoilt = [indexing.newly_nan(*pair) for pair in values]
         return indexing.any_fault(*evaluate(flags), *spoilt)
 
     return faults
@@ -77,9 +77,9 @@ def _run(fn: Callable[..., Any], change: Pass, *args: Any) -> Any:
     return jax.tree.unflatten(tree, map(jnp.asarray, evaluate(change(outputs))))
 
 
-def _guard(outputs: Sequence[Node]) -> list[Node]:
-    outputs = rewrite(outputs, partial(_inside, _guard))
-    pairs = zip(outputs, indexing.find_faults(outputs), strict=True)
+def _guard(outputs: Sequence[Node], in_loop: bool = False) -> list[Node]:
+    outputs = rewrite(outputs, partial(_inside, partial(_guard, in_loop=True)))
+    pairs = zip(outputs, indexing.find_faults(outputs, in_loop=in_loop), strict=True)
     return [
         call(indexing.poison, node, fault, dtype=node.aval.dtype) if fault else node
         for node, fault in pairs
@@ -87,7 +87,8 @@ def _guard(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _mend(outputs: Sequence[Node]) -> list[Node]:
-    outputs = differences.join_differences(kinks.align_ties(rewrite(outputs, special.recognise)))
+    outputs = limits.fill_special_cases(rewrite(outputs, special.recognise))
+    outputs = differences.join_differences(tails.keep_digits(kinks.align_ties(outputs)))
     return rewrite(outputs, lambda node: special.swap(node) or _inside(_mend, node))
 
 

@@ -17,6 +17,7 @@ _MARK = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _LARGEST_ARRAY = 2**14
 # XLA leaves matrix products and larger sums to libraries, which a kernel cannot call.
 _LARGEST_OPERAND = dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min"), 2048)
+_LARGEST_INTEGRAL = 16  # entries, each of which is a sum over 128 nodes
 _SELF_CONTAINED = frozenset(
     """add add_any sub neg mul div pow integer_pow square sqrt rsqrt exp expm1 log log1p logistic
     sin cos tanh erf erfc lgamma digamma max min abs sign floor ceil round rem clamp select_n eq ne
@@ -55,9 +56,16 @@ def in_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:
 
 def _is_self_contained(jaxpr: core.Jaxpr) -> bool:
     for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        largest = _LARGEST_OPERAND.get(name, _LARGEST_ARRAY)
+        name, largest = equation.primitive.name, _largest_operand(equation)
         known = name in _SELF_CONTAINED or name.startswith("jaxmle_")
         if not known or any(getattr(each.aval, "size", 0) > largest for each in equation.invars):
             return False
     return all(map(_is_self_contained, core.subjaxprs(jaxpr)))
+
+
+def _largest_operand(equation: core.JaxprEqn) -> int:
+    name = equation.primitive.name
+    if name.startswith("jaxmle_integral_"):
+        return _LARGEST_INTEGRAL
+    is_one_sum = name == "reduce" and len(equation.outvars) == 1
+    return _LARGEST_OPERAND.get("reduce_sum" if is_one_sum else name, _LARGEST_ARRAY)

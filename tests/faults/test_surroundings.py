@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy import stats
@@ -54,6 +55,28 @@ def test_output_to_a_code_page():
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     output = subprocess.check_output([sys.executable, "-m", "jaxmle"], env=environment)
     assert "I(θ)" in output.decode()
+
+
+def test_the_compiler_says_nothing(capfd):
+    """An incomplete gamma function hides a sum that is too long for the one-kernel hint."""
+
+    def logpdf(y, seen, shape):
+        return jnp.where(seen, stats.gamma.logpdf(y, shape), stats.gamma.logsf(y, shape))
+
+    y = np.random.default_rng(0).gamma(2, size=200)
+    assert (
+        jm.Model(logpdf, {"shape": jm.positive()}).fit({"y": y.clip(0, 3), "seen": y < 3}).converged
+    )
+    assert capfd.readouterr().err == ""
+
+
+def test_weights_too_many_to_draw_are_refused(monkeypatch):
+    monkeypatch.setattr(machine, "memory", lambda: 24 * 2**30)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    model = jm.Model(stats.poisson.logpmf, {"mu": jm.positive()}, support=jm.integers())
+    fit = model.fit([0, 1, 2], freq_weights=[5e7, 3e7, 2e7])
+    with pytest.raises(jm.InputError, match="100,000,000 observations"):
+        fit.bootstrap(reps=100, seed=0, kind="parametric")
 
 
 LAYOUTS = {

@@ -81,7 +81,7 @@ def _tails(name: str, value: Formula, density: Formula, shapes: int) -> list[For
     fixed = (0,) * shapes
     return [
         kernel(
-            name + "c" * upper,
+            "integral_" + name + "c" * upper,  # which tells `in_one_kernel` that it holds a sum
             continued(
                 {(*fixed, 0): partial(value, upper), (*fixed, 1): partial(density, (-1.0) ** upper)}
             ),

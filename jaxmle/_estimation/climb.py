@@ -77,7 +77,7 @@ def approach(
         value, score = derivatives.value_and_score(likelihood, sample, to_theta, u)
         return Local(value, score, curvature(likelihood, sample, to_theta, u))
 
-    stop = _ascend(evaluate, plan, enough=_HANDOVER_GAIN)
+    stop = _ascend(evaluate, plan, enough=_HANDOVER_GAIN, exact=False)
     return stop.point, stop.steps
 
 

@@ -21,7 +21,9 @@ def ascend(
         value = -objective(jnp.where(free, point, start))
         return jnp.where(jnp.isfinite(value), value, jnp.inf)
 
-    solver = optax.lbfgs(linesearch=optax.scale_by_zoom_linesearch(max_linesearch_steps=60))
+    # A quasi-Newton step is already scaled, so each line search tries the whole of it first.
+    search = optax.scale_by_zoom_linesearch(max_linesearch_steps=60, initial_guess_strategy="one")
+    solver = optax.lbfgs(linesearch=search)
 
     def step(carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
         point, state, steps, idle = carry

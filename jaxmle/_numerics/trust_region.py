@@ -4,6 +4,9 @@ Distances are measured by the curvature itself and gains in units of the objecti
 threshold here depends on the units of a coordinate. The objective is evaluated at one place in
 the loop, which keeps the compiled program small. From a concrete start, the same code runs in
 NumPy and compiles nothing.
+
+A gain alone does not show that a step stayed in its basin: what one coordinate gains can pay for
+another's leap off its peak. Two rules hold the ascent back, in `_leaps` and `_best_step`.
 """
 
 from collections.abc import Callable
@@ -18,6 +21,10 @@ CONVERGED_GAIN = 5e-15  # a Newton step this small is 1e-7 long, in units of the
 _CRAWLING_GAIN = 1e-8  # below this, steps that do not shrink quadratically lead nowhere
 _SMALLEST_SHIFT = 1e-13
 _PROBE = 0.01
+_ACCEPTED_RATIO = 0.1  # a step that gains less of its promise has outrun the quadratic model
+_LEAPING_GAIN = 0.1  # a step that promises less is under half a standard error long
+# An exponential's slope is explained this well over a step that multiplies it by 100.
+_UNEXPLAINED_SHARE = 1 / 3
 WORST_INFLATION = 1e11
 """The largest diagonal of the inverse of a unit-diagonal matrix that leaves four good digits."""
 
@@ -69,10 +76,13 @@ def ascend(
     scaled: Array,
     probe: Callable[[Array], Local] | None = None,
     enough: float = CONVERGED_GAIN,
+    *,
+    exact: bool = True,
 ) -> Stop:
     """Maximise over the ``free`` coordinates, until a step would gain less than ``enough``.
 
     From a concrete start, ``probe`` may stand in for ``evaluate`` where no curvature is read.
+    The curvature is minus the Hessian if ``exact``, and otherwise only stands in for it.
     """
     xp, size = namespace(start), len(start)
     signs = xp.where(free, irregular_signs(size), 0)
@@ -83,7 +93,7 @@ def ascend(
         value, gradient, curvature = (probe if probe and state.probing else evaluate)(point)
         trial = Local(value, xp.where(free, gradient, 0), restrict(curvature, free))
         regular = state.probing & _confirms(state, trial, signs)
-        state = _judge(state._replace(regular=regular), point, trial, scaled)
+        state = _judge(state._replace(regular=regular), point, trial, scaled, exact)
         return _plan_next(state, signs, max_steps, enough)
 
     vector, matrix, no = xp.zeros(size), xp.zeros((size, size)), xp.array(False)
@@ -109,12 +119,12 @@ def _confirms(state: _State, probed: Local, signs: Array) -> Array:
     )
 
 
-def _judge(state: _State, point: Array, trial: Local, scaled: Array) -> _State:
+def _judge(state: _State, point: Array, trial: Local, scaled: Array, exact: bool) -> _State:
     """Take or refuse the trial point, and resize the region."""
     xp, first = namespace(point), state.steps < 0
     usable = xp.isfinite(trial.value + (trial.curvature + trial.gradient).sum())
-    ratio = xp.where(usable, _gain_ratio(state, trial), -1)
-    taken = first | (~state.probing & (ratio > 1e-4))
+    ratio = xp.where(usable & ~(exact & _leaps(state, trial)), _gain_ratio(state, trial), -1)
+    taken = first | (~state.probing & (ratio > _ACCEPTED_RATIO))
     point, local = jax.tree.map(
         lambda new, old: xp.where(taken, new, old), (point, trial), (state.point, state.local)
     )
@@ -132,6 +142,21 @@ def _judge(state: _State, point: Array, trial: Local, scaled: Array) -> _State:
         done=state.probing | (first & ~usable),
         spoiled=state.spoiled | (xp.isfinite(trial.value) & ~usable),
     )
+
+
+def _leaps(state: _State, trial: Local) -> Array:
+    """Whether some coordinate passed over a feature that neither end of the step shows.
+
+    The fall in the gradient is the integral of the curvature along the step. On one smooth flank
+    the trapezoid rule nearly gives it; across a peak or a valley, its error is as large as its
+    terms. An error below a coordinate's scale is within the sampling noise of its score.
+    """
+    xp, here, move = namespace(state.point), state.local, state.step.move
+    near, far = ((end.curvature * move).sum(1) / 2 for end in (here, trial))
+    error = abs(here.gradient - trial.gradient - near - far)
+    terms = abs(here.gradient) + abs(trial.gradient) + abs(near) + abs(far)
+    noise = xp.maximum(state.scale, xp.sqrt(abs(xp.diag(trial.curvature))))
+    return (state.step.gain > _LEAPING_GAIN) & (error > _UNEXPLAINED_SHARE * (terms + noise)).any()
 
 
 def _gain_ratio(state: _State, trial: Local) -> Array:
@@ -179,11 +204,17 @@ class _Search(NamedTuple):
 
 
 def _best_step(local: Local, scale: Array, radius: Array, signs: Array) -> _Step:
-    """The step of about ``radius`` that gains most, by Moré and Sorensen's search for a shift."""
+    """The step of about ``radius`` that gains most, by Moré and Sorensen's search for a shift.
+
+    Along a negative curvature the model promises a gain without end, and would spend any radius.
+    So beyond unit length, the shift is at least twice that curvature: the step is then no longer
+    than Newton's would be with the sign reversed.
+    """
     xp = namespace(scale)
     matrix, slope = local.curvature / scale / scale[:, None], local.gradient / scale
     # A slight tilt breaks the symmetry of a saddle, where the slope alone would never leave.
     tilt = xp.where(xp.diag(matrix) != 0, 1e-3 * radius * signs, 0)
+    unit = xp.minimum(radius, 1)
 
     def refine(search: _Search) -> _Search:
         shift = search.shift
@@ -191,12 +222,16 @@ def _best_step(local: Local, scale: Array, radius: Array, signs: Array) -> _Step
         tilted = slope + xp.where(shift > 1e-6, shift * tilt, 0)
         move = (factor * (factor * tilted[:, None]).sum(0)).sum(1)
         length, bend = _norm(move), _norm((factor * move[:, None]).sum(0))
-        short = length <= 1.2 * radius
+        # The shifted curvature that the step meets, as a harmonic mean over its directions.
+        met = (length / bend) ** 2
+        mirror = 2 * (shift - met)
+        short = length <= 1.2 * xp.where(shift >= mirror, radius, unit)
         low, high = xp.where(short, search.low, shift), xp.where(short, shift, search.high)
         floor = xp.maximum(low, _SMALLEST_SHIFT)
         narrow = high <= 1.2 * floor
-        found = short & ((length >= 0.8 * radius) | narrow)
-        newton = shift + (length / bend) ** 2 * (length / radius - 1)
+        found = short & ((length >= 0.8 * xp.where(shift > 1.2 * mirror, radius, unit)) | narrow)
+        newton = shift + met * (length / radius - 1)
+        newton = xp.maximum(newton, xp.minimum(1.1 * mirror, shift + met * (length - 1)))
         guess = xp.where((newton > low) & (newton < high), newton, xp.sqrt(floor * high))
         guess = xp.where(found, shift, xp.where(narrow, high, guess))
         first = xp.where(search.tries == 0, factor, search.newton_whitener)

@@ -1,6 +1,7 @@
 """Try each remedy in turn, until the point is a regular maximum or its trouble has a name."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from jax.tree_util import Partial
@@ -33,6 +34,7 @@ def review(likelihood: Likelihood, sample: Sample, plan: Plan, summit: Summit) -
     with np.errstate(all="ignore"):
         inquiry = _Inquiry(Terrain(likelihood, sample, plan), summit)
         inquiry.run()
+        inquiry.leave_spike()
         return inquiry.estimate()
 
 
@@ -76,6 +78,17 @@ class _Inquiry:
         if not self._is_decided():
             self._give_up()
 
+    def leave_spike(self) -> None:
+        """Prefer a regular maximum on another path, however much lower, to an unbounded rise.
+
+        Mixtures and extreme-value laws have such spikes in every sample, and they estimate nothing.
+        """
+        if (self.known.findings == Finding.UNBOUNDED).any():
+            paths = chain(self._take_other_paths(), self._take_steepest_first())
+            if (other := next((path for path in paths if path.regular), None)) is not None:
+                self.steps += int(other.steps)
+                self._move_to(other.u)
+
     def _is_decided(self) -> bool:
         return self.settled or self._status() == Status.DIVERGED
 
@@ -112,8 +125,10 @@ class _Inquiry:
     def _restart(self) -> bool:
         """Another path from the same start often misses the trap that the first one met."""
         for other in self._other_paths:
-            higher = other.value > self.spot.value + 1e-6
-            if higher and (other.regular or not self.spot.stationary):
+            gain = other.value - self.spot.value
+            if (gain > 1e-6 and (other.regular or not self.spot.stationary)) or (
+                gain > 0.1 and Spot(self.terrain, other, self.terrain.plan.free).stationary
+            ):
                 self.steps += int(other.steps)
                 return self._move_to(other.u)
         return False
@@ -125,6 +140,14 @@ class _Inquiry:
         if (free & terrain.logarithmic).any() and (free & ~terrain.logarithmic).any():
             start = terrain.climb(start, free & terrain.logarithmic, min(self._budget(), 5)).u
             yield terrain.climb(start, free, self._budget())
+
+    def _take_steepest_first(self) -> Iterator[Summit]:
+        """A search that first fits, alone, the coordinate that starts furthest from its best."""
+        terrain, start, free = self.terrain, self.terrain.plan.start, self.terrain.plan.free
+        first = Spot(terrain, terrain.climb(start, free, 0), free)
+        pull = np.nan_to_num(abs(first.summit.gradient) * first.spread)
+        start = terrain.climb(start, free & ~first.others(pull.argmax()), self._budget()).u
+        yield terrain.climb(start, free, self._budget())
 
     def _stride(self) -> bool:
         """Where short steps crawl along a bent valley, move one coordinate by its own size."""

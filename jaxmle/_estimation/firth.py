@@ -3,6 +3,10 @@
 In general they are the gradient of nothing, and their Jacobian needs derivatives of expectations.
 So this is Fisher scoring on the declared scale, sped up by Broyden's updates. A step must gain in
 the log-likelihood plus the adjustment's integral along it, which keeps far starts from cycling.
+
+A row with extreme covariates has no information at the maximum, and much of it where its
+coefficient is small, which can make a second root there. Of two roots, the one with the larger
+likelihood times Jeffreys' prior is kept: for canonical parameters, that is what Firth maximises.
 """
 
 from typing import NamedTuple
@@ -28,6 +32,9 @@ _MOST_CUTS = 15  # steps in a row that a domain cuts short, before the root is t
 _SOLVED = 1e-9  # in standard errors
 _NOISY = 1e-6  # below this, a residual that has stopped shrinking is the quadrature's error
 _SHORTEST = 1e-30
+_RIVAL_STEPS = 30  # a second search that needs more has started far from any root
+_RIVAL_INFORMATION = 4  # times that at the first root; with less, the prior has no peak of its own
+_SAME_ROOT = 0.05  # in standard errors
 
 
 class Point(NamedTuple):
@@ -35,6 +42,7 @@ class Point(NamedTuple):
     u: Array
     axes: Array  # as in Adjustment; the vectors below are in their coordinates
     loglik: Array
+    prior: Array  # the logarithm of Jeffreys', up to a constant
     shift: Array
     residual: Array  # the adjusted score
 
@@ -59,22 +67,70 @@ class Search(NamedTuple):
 def solve(
     problem: Problem, theta: Array, u: Array, basis: Array, from_maximum: Array, wanted: Array
 ) -> Search:
-    """Search from ``theta``, which is ``u`` in search coordinates. It can be traced."""
+    """Search from ``theta``, which is ``u`` in search coordinates. It can be traced.
+
+    With covariates, a second search from the model's own start then looks for a better root.
+    """
+    xp, zero = namespace(theta, wanted), np.zeros(len(u))
+    own_theta, own = _own_start(problem)
+    has_covariates = len(problem.data.sample.columns) > 1
+
+    def attempt(state: tuple[Search, Search, Array]) -> tuple[Search, Search, Array]:
+        search, best, first = state
+        search = _search(problem, search, best)
+        lead = search.point.loglik + search.point.prior - best.point.loglik - best.point.prior
+        better = first | (search.solved & (lead > _NOISY))
+        best = jax.tree.map(lambda a, b: xp.where(better, a, b)[()], search, best)
+        rival = fresh(
+            best.point._replace(theta=own_theta, u=own),
+            np.False_,
+            first & best.solved & has_covariates,
+        )
+        return rival, best, np.False_
+
+    def fresh(point: Point, from_maximum: Array, wanted: Array) -> Search:
+        return Search(point, point.theta, np.eye(len(u)), np.float64(1), from_maximum, done=~wanted)
+
+    point = Point(theta, u, basis, np.float64(0), np.float64(0), zero, zero)
+    search = fresh(point, from_maximum, wanted)
+    return while_loop(lambda state: ~state[0].done, attempt, (search, search, np.True_))[1]
+
+
+def _search(problem: Problem, search: Search, known: Search) -> Search:
+    """Carry a search to its end, or until it can no longer better a root that is ``known``."""
     advance = problem.spec.likelihood.thorough.program(_advance)
 
     def iterate(search: Search) -> Search:
         try:
             expected = adjustment(problem, search.trial, search.point.axes)
         except InputError:
-            if under_transform() or search.steps == 0:
+            if under_transform() or (search.steps == 0 and not known.solved):
                 raise
-            unknown = np.full_like(basis, np.nan)
+            unknown = np.full_like(search.point.axes, np.nan)
             expected = Adjustment(unknown, unknown[0], unknown, unknown)
-        return advance(problem.data.sample, problem.plan.chart, search, expected)
+        search = advance(problem.data.sample, problem.plan.chart, search, expected)
+        futile = known.solved & _is_futile(search, known.point, expected)
+        return search._replace(done=search.done | futile)
 
-    point = Point(theta, u, basis, np.float64(0), np.zeros(len(u)), np.zeros(len(u)))
-    search = Search(point, theta, np.eye(len(u)), np.float64(1), from_maximum, done=~wanted)
     return while_loop(lambda search: ~search.done, iterate, search)
+
+
+def _is_futile(rival: Search, root: Point, expected: Adjustment) -> Array:
+    """Whether a second search has no peak of the prior to start from, or nears the first root."""
+    # Its first information is in the axes of that root, where the root's own is the identity.
+    level = (expected.information**2).sum(1).max() < _RIVAL_INFORMATION**2
+    same = ((rival.trial - root.theta) ** 2 <= _SAME_ROOT**2 * (root.axes**2).sum(1)).all()
+    return (level & (rival.steps == 1)) | same | (rival.steps >= _RIVAL_STEPS)
+
+
+def _own_start(problem: Problem) -> tuple[Array, Array]:
+    """The model's own start as ``theta`` and as ``u``, whatever start this fit was given."""
+    likelihood, plan = problem.spec.likelihood, problem.plan
+    xp = namespace(plan, likelihood.layout.start)
+    theta = xp.where(plan.chart.held, plan.chart.values, likelihood.layout.start)
+    u = likelihood.program(coordinates)(plan.chart, theta, plan.start)
+    xp = namespace(u)
+    return theta, xp.where(xp.isfinite(u), u, plan.start)
 
 
 def residual(problem: Problem, theta: Array, basis: Array) -> Array:
@@ -94,9 +150,7 @@ def early_stop(problem: Problem, estimate: Estimate, wanted: Array) -> Array:
     enough = estimate.loglik - plan.free.sum() / 2
     if xp is np and not wanted:
         return plan.start
-    own = xp.where(plan.chart.held, plan.chart.values, likelihood.layout.start)
-    own = likelihood.program(coordinates)(plan.chart, own, plan.start)
-    own = xp.where(xp.isfinite(own), own, plan.start)
+    own = _own_start(problem)[1]
 
     def retrace(state: tuple[Array, ...]) -> tuple[Array, ...]:
         start, steps, best, _ = state
@@ -118,7 +172,9 @@ def _point(
     axes, shift = expected.axes, expected.shift
     straight = derivatives.along(theta, axes)
     loglik, score = derivatives.value_and_score(likelihood, sample, *straight)
-    return Point(theta, u, axes, loglik, shift, score + shift)
+    return Point(
+        theta, u, axes, loglik, -jnp.log(jnp.diag(expected.factor)).sum(), shift, score + shift
+    )
 
 
 def _advance(
@@ -128,6 +184,7 @@ def _advance(
     old, first = search.point, search.steps == 0
     u = coordinates(likelihood, chart, search.trial, old.u)
     new = _point(likelihood, sample, search.trial, u, expected)
+    new = new._replace(prior=old.prior + new.prior)  # as each factor is in the axes before it
     step = search.share * search.inverse @ old.residual
     to_new_axes = expected.factor.T @ expected.information
     usable = jnp.isfinite(new.loglik + new.residual.sum())

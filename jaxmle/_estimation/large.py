@@ -1,12 +1,13 @@
 """Newton's method on a large sample, driven from the host so that it needs few full passes.
 
 Only the sum over one block of rows is compiled. A subsample gives a start, and a curvature for
-cheap steps. These change the path alone: the search ends on exact derivatives of all the rows. On
-an accelerator a full pass costs hardly more than a short one, so every pass there is exact.
+cheap steps. The search ends on exact derivatives of all the rows, and starts afresh if they do not
+bear the subsample out. On an accelerator a full pass costs hardly more than a short one, so every
+pass there is exact.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Independent, Likelihood, Sample
 from jaxmle._numerics import blocks, device, rows
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.linalg import restrict, whitener
 from jaxmle._numerics.trust_region import Local, Stop, ascend
 
 _SUBSAMPLE = 16384
@@ -29,6 +31,7 @@ _CHEAP_STEPS = 30
 # The last Newton step is taken but not evaluated. Over 1e-5 standard errors, the curvature of so
 # many rows hardly changes.
 _ENOUGH = 5e-11
+_SAME_PEAK = 3  # the factor by which two measures of one peak's curvature may differ
 
 _latest = blocks.Latest()
 
@@ -67,12 +70,11 @@ def _search(
     cut, passes = partial(_cut, size, mesh), partial(_Passes, likelihood, plan.chart, mesh)
     parts = _latest.blocks(sample, (size, mesh, get_default_device()), partial(cut, sample))
     whole, budget = passes(sample, parts), min(plan.max_steps, STEPS_A_RUN)
-    start, steps = plan.start, 0
     # A tight limit on the steps is meant for Newton's own.
     takes_short_cuts = budget > _SUBSAMPLE_STEPS + _CHEAP_STEPS and device.profile().is_cpu
-    if takes_short_cuts and (few := _subsample(sample, len(start))):
-        start, steps = _warm_start(whole, passes(few, cut(few)), plan)
-    return whole.ascend(plan._replace(start=start), budget - steps), steps
+    drawn = _subsamples(sample, len(plan.start)) if takes_short_cuts else ()
+    found = _short_cut(whole, (passes(few, cut(few)) for few in drawn), plan, budget)
+    return found or (whole.ascend(plan, budget), 0)
 
 
 class _Passes:
@@ -89,6 +91,7 @@ class _Passes:
         self._likelihood, self._chart, self._mesh = likelihood, blocks.share(chart, mesh), mesh
         self._blocks, self._weights = parts, sample.weights
         self._latest: tuple[Array, Local | None] = (None, None)
+        self.was_concave = True  # at every point that an ascent has tried
         self.has_cheap_slope = likelihood.layout.size > _MANY_PARAMETERS and device.profile().is_cpu
 
     @property
@@ -108,9 +111,14 @@ class _Passes:
             return self.exact(u)
         return self._sum(u, curved=False)._replace(curvature=np.zeros(()))
 
-    def ascend(self, plan: Plan, steps: int) -> Stop:
+    def ascend(self, plan: Plan, steps: int, enough: float = _ENOUGH) -> Stop:
+        def watched(u: np.ndarray) -> Local:
+            local = self.exact(u)
+            self.was_concave &= np.isfinite(whitener(restrict(local.curvature, plan.free))).all()
+            return local
+
         return ascend(
-            self.exact, plan.start, plan.free, steps, plan.scaled, probe=self.slope, enough=_ENOUGH
+            watched, plan.start, plan.free, steps, plan.scaled, probe=self.slope, enough=enough
         )
 
     def _sum(self, u: np.ndarray, *, curved: bool) -> Local:
@@ -145,29 +153,63 @@ def _declared(likelihood: Likelihood, chart: Chart, u: Array, axes: Array) -> tu
     return through_chart(partial(chart.theta, likelihood.layout), u, axes)
 
 
-def _subsample(sample: Sample, parameters: int) -> Sample | None:
+def _subsamples(sample: Sample, parameters: int) -> Iterator[Sample]:
     """One row from each of many equal stretches of the weight, so that their order is no harm."""
     wanted = min(max(_SUBSAMPLE, 256 * parameters), np.count_nonzero(sample.weights) / 4)
     size = 2 ** math.floor(math.log2(wanted))
     if size < max(_SUBSAMPLE / 4, 30 * parameters):
-        return None
+        return
     reach = np.cumsum(sample.weights)
     stretch = reach[-1] / size
     # A fixed seed, so that a fit is a function of its arguments.
-    marks = stretch * (np.arange(size) + np.random.default_rng(0).random(size))
-    chosen = np.searchsorted(reach[:-1], marks)
-    return Sample({name: v[chosen] for name, v in sample.columns.items()}, np.full(size, stretch))
+    rng, weights = np.random.default_rng(0), np.full(size, stretch)
+    while True:
+        chosen = np.searchsorted(reach[:-1], stretch * (np.arange(size) + rng.random(size)))
+        yield Sample({name: v[chosen] for name, v in sample.columns.items()}, weights)
 
 
-def _warm_start(whole: _Passes, few: _Passes, plan: Plan) -> tuple[np.ndarray, int]:
-    """A point near the maximum, or else the plan's own start, and the steps that it took."""
+def _short_cut(
+    whole: _Passes, subsamples: Iterator[_Passes], plan: Plan, budget: int
+) -> tuple[Stop, int] | None:
+    """A search by way of a subsample's maximum, unless that may lie in another basin."""
+    if (few := next(subsamples, None)) is None:
+        return None
     rough = few.ascend(plan, _SUBSAMPLE_STEPS)
     if not rough.regular:
-        return plan.start, 0
-    point, here = rough.point, whole.slope(rough.point)
-    # The plan's start may be the better one, unless the subsample is sure that it is not.
+        return None
     lead = (rough.local.value - few.slope(plan.start).value) / few.mean_weight
-    if not lead > 100 + 10 * len(point) and (cold := whole.slope(plan.start)).value > here.value:
+    sure = lead > 100 + 10 * len(plan.start)  # that its maximum is better than the start
+    # Where the log-likelihood is not concave, chance can choose the peak. Then two must agree.
+    if not few.was_concave and not (sure and _is_seconded(few, rough, next(subsamples), plan)):
+        return None
+    start, steps = _warm_start(whole, rough, plan, sure)
+    stop = whole.ascend(plan._replace(start=start), budget - steps)
+    if np.array_equal(start, plan.start):
+        return stop, steps
+    # A bump of noise has a curvature that the rest of the rows do not share.
+    shared = np.diag(rough.local.curvature) < _SAME_PEAK * np.diag(stop.local.curvature)
+    borne_out = stop.regular and shared.all() and _is_on_peak(few, rough, stop.point)
+    return (stop, steps) if borne_out else None
+
+
+def _is_seconded(few: _Passes, rough: Stop, other: _Passes, plan: Plan) -> bool:
+    """Whether another subsample comes to the same peak, stopping within a standard error of it."""
+    second = other.ascend(plan, _SUBSAMPLE_STEPS, enough=other.mean_weight / 2)
+    return _is_on_peak(few, rough, second.point)
+
+
+def _is_on_peak(few: _Passes, top: Stop, u: np.ndarray) -> bool:
+    """Whether the fall from a subsample's maximum to ``u`` is what its curvature foretells."""
+    move = u - top.point
+    fall = (top.local.value - few.slope(u).value) / few.mean_weight
+    foretold = move @ top.local.curvature @ move / 2 / few.mean_weight
+    return bool(foretold < _SAME_PEAK * fall + 1 and fall < _SAME_PEAK * foretold + 1)
+
+
+def _warm_start(whole: _Passes, rough: Stop, plan: Plan, sure: bool) -> tuple[np.ndarray, int]:
+    """A point near the maximum, or else the plan's own start, and the steps that it took."""
+    point, here = rough.point, whole.slope(rough.point)
+    if not sure and (cold := whole.slope(plan.start)).value > here.value:
         point, here = plan.start, cold
     if not np.isfinite(here.value + here.gradient[plan.free].sum()):
         return plan.start, 0
@@ -178,18 +220,18 @@ def _warm_start(whole: _Passes, few: _Passes, plan: Plan) -> tuple[np.ndarray, i
 
 
 def _cheap_steps(
-    whole: _Passes, u: np.ndarray, here: Local, whitener: np.ndarray, free: np.ndarray
+    whole: _Passes, u: np.ndarray, here: Local, axes: np.ndarray, free: np.ndarray
 ) -> tuple[np.ndarray, int]:
     """BFGS from an approximate curvature, for as long as it converges quickly."""
     inverse, last_gain = np.eye(len(u)), 0.0
-    slope = np.where(free, here.gradient, 0) @ whitener
+    slope = np.where(free, here.gradient, 0) @ axes
     for steps in range(_CHEAP_STEPS):
         move = inverse @ slope
-        point, gain = u + whitener @ move, move @ slope / 2
+        point, gain = u + axes @ move, move @ slope / 2
         if gain**2 < _ENOUGH * last_gain / 3:  # at this rate, the next point is the top
             return point, steps + 1
         there = whole.slope(point)
-        left = np.where(free, there.gradient, 0) @ whitener
+        left = np.where(free, there.gradient, 0) @ axes
         no_lower = there.value >= here.value - 1e-12 * abs(here.value)
         if not (no_lower and left @ inverse @ left < gain):
             return u, steps

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmle._estimation import breakpoints
 from jaxmle._estimation.climb import Curvature, Summit, approach, climb
 from jaxmle._estimation.diagnosis import review
 from jaxmle._estimation.estimate import Estimate, Finding, Status
@@ -61,10 +62,49 @@ def newton(
 
 
 def conclude(problem: Problem, summit: Summit) -> Estimate:
+    """The estimate for one concrete first look, or for a higher one across any breakpoints."""
+    return across_breakpoints(problem, diagnose(problem, summit))
+
+
+def diagnose(problem: Problem, summit: Summit) -> Estimate:
     """The estimate for one concrete first look, after a review if it left any doubt."""
     if summit.regular or not np.isfinite(summit.value):
         return unreviewed(summit, problem.plan)
     return review(problem.spec.likelihood, problem.data.sample, problem.plan, summit)
+
+
+def across_breakpoints(problem: Problem, estimate: Estimate) -> Estimate:
+    """The highest maximum among those that the kinks of a breakpoint part from ``estimate``."""
+    likelihood, sample, plan = problem.spec.likelihood, problem.data.sample, problem.plan
+    kinked = breakpoints.may_have_breakpoints(likelihood, lambda: sample.columns, plan)
+    if not (kinked and is_bounded(estimate)):
+        return estimate
+
+    def climb_lane(u: np.ndarray, free: np.ndarray, steps: int) -> Summit:
+        brief = plan._replace(start=u[0], free=free, max_steps=np.int64(steps))
+        return Summit(*(np.asarray(x)[None] for x in newton(likelihood, sample, brief)))
+
+    def gaps(u: np.ndarray) -> list[np.ndarray]:
+        return [g[None] for g in likelihood.program(breakpoints.gaps_at)(sample, plan.chart, u[0])]
+
+    logarithmic = likelihood.layout.logarithmic(np.asarray(plan.chart.held))
+    lane = breakpoints.Landscapes(climb_lane, gaps, np.asarray(plan.free), logarithmic)
+    (u,) = breakpoints.look_across(lane, jax.tree.map(lambda x: x[None], estimate))
+    return estimate if np.array_equal(u, estimate.u) else higher_from(problem, estimate, u)
+
+
+def higher_from(problem: Problem, estimate: Estimate, u: np.ndarray) -> Estimate:
+    """The maximum that a search from ``u`` reaches, if it beats ``estimate``."""
+    problem = problem._replace(plan=problem.plan._replace(start=u))
+    other = diagnose(problem, newton(problem.spec.likelihood, problem.data.sample, problem.plan))
+    if is_bounded(other) and other.loglik > estimate.loglik:
+        return other._replace(steps=estimate.steps + other.steps)
+    return estimate
+
+
+def is_bounded(estimate: Estimate) -> Array:
+    """Whether each estimate has a finite log-likelihood, and is no spike on the way to infinity."""
+    return np.isfinite(estimate.loglik) & (estimate.findings != Finding.UNBOUNDED).all(-1)
 
 
 def unreviewed(summit: Summit, plan: Plan) -> Estimate:

@@ -44,6 +44,12 @@ _WITHOUT_FINDINGS = {
 }
 
 
+_NEGATED = (
+    "If logpdf returns minus the log-density, as a cost for a minimiser does, drop the minus sign."
+)
+_ABSURD = 1e15  # no sample has so high a log-likelihood
+
+
 def describe(estimate: Estimate, labels: Sequence[str]) -> str:
     """The message of one concrete estimate."""
     sentences = [
@@ -51,9 +57,17 @@ def describe(estimate: Estimate, labels: Sequence[str]) -> str:
         for finding in _WORDS
         if (estimate.findings == finding).any()
     ]
+    if _may_be_negated(estimate):
+        sentences.append(_NEGATED)
     return " ".join(sentences) or _WITHOUT_FINDINGS[Status(int(estimate.status))].format(
         steps=_steps(estimate)
     )
+
+
+def _may_be_negated(estimate: Estimate) -> bool:
+    """A cost grows without limit as the fit worsens."""
+    unbounded = (estimate.findings == Finding.UNBOUNDED).any()
+    return bool(unbounded or (estimate.findings.any() and estimate.loglik > _ABSURD))
 
 
 class _Phrases(dict[str, str]):

@@ -7,8 +7,14 @@ import jax
 import numpy as np
 
 from jaxmle._estimation.climb import Summit
-from jaxmle._estimation.estimate import Estimate, Finding, Status
-from jaxmle._estimation.maximise import conclude, forms_no_matrix, search
+from jaxmle._estimation.estimate import Estimate, Status
+from jaxmle._estimation.maximise import (
+    across_breakpoints,
+    diagnose,
+    forms_no_matrix,
+    is_bounded,
+    search,
+)
 from jaxmle._estimation.plan import Plan
 from jaxmle._estimation.problem import Problem, read_plan
 from jaxmle._likelihood.dataset import whole_number
@@ -36,12 +42,13 @@ def best_of(problem: Problem, starts: Any) -> tuple[Estimate, Estimate]:
     )
     summits = problem.spec.likelihood.program(_search_each)(problem, _stack(plans))
     estimates = [
-        conclude(problem._replace(plan=plan), jax.tree.map(lambda x, i=i: x[i], summits))
+        diagnose(problem._replace(plan=plan), jax.tree.map(lambda x, i=i: x[i], summits))
         for i, plan in enumerate(plans)
         if np.isfinite(summits.value[i])
     ]
     if not estimates:
         raise impossible_start(problem.spec, summits.theta[0], problem.data.sample)
+    estimates.append(across_breakpoints(problem, max(estimates, key=_merit)))
     distinct = _distinct(sorted(estimates, key=_merit, reverse=True))
     return distinct[0], _stack(distinct)
 
@@ -89,8 +96,9 @@ def _random(problem: Problem, count: Any) -> list[Plan]:
 
 def _merit(estimate: Estimate) -> tuple[bool, float]:
     """A spike of unbounded likelihood, which every normal mixture has, is no maximum."""
-    bounded = not (estimate.findings == Finding.UNBOUNDED).any()
-    return bounded, estimate.loglik + 1e-6 * (estimate.status == Status.CONVERGED)
+    return bool(is_bounded(estimate)), estimate.loglik + 1e-6 * (
+        estimate.status == Status.CONVERGED
+    )
 
 
 def _distinct(estimates: list[Estimate]) -> list[Estimate]:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmle._estimation import bias, covariance
+from jaxmle._estimation import bias, breakpoints, covariance
 from jaxmle._estimation.diagnosis.terrain import Terrain
 from jaxmle._estimation.estimate import Estimate, Status
-from jaxmle._estimation.maximise import forms_no_matrix, maximise, search, unreviewed
+from jaxmle._estimation.maximise import forms_no_matrix, higher_from, maximise, search, unreviewed
 from jaxmle._estimation.plan import MAX_STEPS, Plan
 from jaxmle._estimation.problem import Options, Problem, Solution, read_options, read_plan
 from jaxmle._estimation.starts import best_of
@@ -23,7 +23,7 @@ from jaxmle._likelihood.specification import Specification
 from jaxmle._numerics.arrays import Array
 from jaxmle._simulation.chunk import CLUSTERS, FREQUENCIES, SAMPLING, Chunk, Source, dataset_of
 from jaxmle._simulation.runner import Lanes, Runner
-from jaxmle._simulation.second_look import Terrains, settle
+from jaxmle._simulation.second_look import Terrains, across_breakpoints, settle
 from jaxmle._spec.binding import unknown_name
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -199,6 +199,8 @@ def _maximise_together(recipe: Recipe, problem: Problem, lanes: Lanes, chunk: Ch
         if likelihood.thorough is not likelihood:
             doubtful = spoiled & (estimate.status == Status.UNVERIFIED)
             _look_again(likelihood.thorough, newton, lanes, chunk, estimate, doubtful)
+    if breakpoints.may_have_breakpoints(likelihood, lambda: chunk.table(lanes.wanted.start), plan):
+        _look_across(Recipe(recipe.spec, Options(), plan), lanes, chunk, estimate)
     return estimate
 
 
@@ -215,17 +217,36 @@ def _look_again(
     doubtful: np.ndarray,
 ) -> np.ndarray:
     """Update the ``doubtful`` lanes, a few at a time. Say in which the derivatives failed."""
-    spoiled, own = np.zeros_like(doubtful), jax.tree.map(np.asarray, chunk.own)
-    for few in lanes.regrouped(doubtful):
+    spoiled = np.zeros_like(doubtful)
+    for few, terrains in _regrouped(likelihood, recipe, lanes, chunk, doubtful):
+        found, spoiled[few.numbers] = settle(terrains)
+        put(estimate, few.numbers, found)
+    return spoiled
+
+
+def _look_across(recipe: Recipe, lanes: Lanes, chunk: Chunk, estimate: Estimate) -> None:
+    """Update the settled lanes that have a higher maximum across the kinks of a breakpoint."""
+    settled, best = estimate.status < Status.STALLED, estimate.u.copy()
+    for few, terrains in _regrouped(recipe.spec.likelihood, recipe, lanes, chunk, settled):
+        best[few.numbers] = across_breakpoints(terrains, take(estimate, few.numbers))
+    for lane in lanes.among(settled & (best != estimate.u).any(1)):
+        with _ALONE:
+            problem = recipe.problem(chunk.table(lane))
+            put(estimate, lane, higher_from(problem, take(estimate, lane), best[lane]))
+
+
+def _regrouped(
+    likelihood: Likelihood, recipe: Recipe, lanes: Lanes, chunk: Chunk, mask: np.ndarray
+) -> Iterator[tuple[Lanes, Terrains]]:
+    """The lanes in ``mask``, a few at a time, with their log-likelihoods."""
+    own = jax.tree.map(np.asarray, chunk.own)
+    for few in lanes.regrouped(mask):
         part = Chunk(chunk.shared, jax.device_put(take(own, few.numbers)))
 
         def run(fn: Callable[..., Any], *each: Any, few: Lanes = few, part: Chunk = part) -> Any:
             return over_fits(fn, recipe, few, part, *each, likelihood=likelihood)
 
-        found = settle(Terrains(recipe.spec.layout, recipe.plan, len(few.numbers), run))
-        put(estimate, few.numbers, found[0])
-        spoiled[few.numbers] = found[1]
-    return spoiled
+        yield few, Terrains(recipe.spec.layout, recipe.plan, len(few.numbers), run)
 
 
 def _maximise_alone(recipe: Recipe, table: Columns, columns: int) -> Estimate:

@@ -6,10 +6,12 @@ Each test here suffices for its status, and a lane that passes none is left to t
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmle._estimation import breakpoints
 from jaxmle._estimation.climb import Summit, climb
 from jaxmle._estimation.diagnosis.kinks import shrink
 from jaxmle._estimation.diagnosis.survey import FAR
@@ -66,6 +68,17 @@ def _climb(likelihood: Likelihood, problem: Problem, u: Array, free: Array, step
 
 def _shrink(likelihood: Likelihood, problem: Problem, u: Array, widths: Array) -> Array:
     return shrink(likelihood, problem.data.sample, problem.plan.chart, u, widths)
+
+
+def _gaps(likelihood: Likelihood, problem: Problem, u: Array) -> list[Array]:
+    return breakpoints.gaps_at(likelihood, problem.data.sample, problem.plan.chart, u)
+
+
+def across_breakpoints(terrains: Terrains, estimate: Estimate) -> np.ndarray:
+    """Each lane's highest point among the cells that the kinks of a breakpoint divide."""
+    gaps, free = partial(terrains.run, _gaps), terrains.plan.free
+    lanes = breakpoints.Landscapes(terrains.climb, gaps, free, terrains.logarithmic)
+    return breakpoints.look_across(lanes, estimate)
 
 
 def settle(terrains: Terrains) -> tuple[Estimate, np.ndarray]:

@@ -49,6 +49,7 @@ class _Inquiry:
         self.settled = bool(summit.regular)
         self._last_run = -np.inf
         self._other_paths = self._take_other_paths()
+        self._passed_over: list[np.ndarray] = []  # higher, but doubtful, ends of other paths
         self._tries_left = {"nudge": 2, "rebase": 4, "kinks": 4}
 
     def run(self) -> None:
@@ -125,12 +126,12 @@ class _Inquiry:
     def _restart(self) -> bool:
         """Another path from the same start often misses the trap that the first one met."""
         for other in self._other_paths:
-            gain = other.value - self.spot.value
-            if (gain > 1e-6 and (other.regular or not self.spot.stationary)) or (
-                gain > 0.1 and Spot(self.terrain, other, self.terrain.plan.free).stationary
-            ):
+            higher = other.value > self.spot.value + 1e-6
+            if higher and (other.regular or not self.spot.stationary):
                 self.steps += int(other.steps)
                 return self._move_to(other.u)
+            if higher:
+                self._passed_over.append(other.u)
         return False
 
     def _take_other_paths(self) -> Iterator[Summit]:
@@ -213,7 +214,9 @@ class _Inquiry:
             return False
         found = survey(self.spot)
         if found.better is not None:
-            return self._move_to(found.better)
+            # This was no maximum, and so no reason to pass over the others.
+            rivals, self._passed_over = self._passed_over, []
+            return self._move_to(max([found.better, *rivals], key=self.terrain.height))
         if found.findings.any():
             return self._pin(found)
         self.settled = bool(np.isfinite(self.spot.summit.root).all())

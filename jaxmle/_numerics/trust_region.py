@@ -23,7 +23,7 @@ _SMALLEST_SHIFT = 1e-13
 _PROBE = 0.01
 _ACCEPTED_RATIO = 0.1  # a step that gains less of its promise has outrun the quadratic model
 _LEAPING_GAIN = 0.1  # a step that promises less is under half a standard error long
-# An exponential's slope is explained this well over a step that multiplies it by 100.
+# An exponential's slope is explained this well over a step that multiplies it by 45.
 _UNEXPLAINED_SHARE = 1 / 3
 WORST_INFLATION = 1e11
 """The largest diagonal of the inverse of a unit-diagonal matrix that leaves four good digits."""
@@ -156,7 +156,10 @@ def _leaps(state: _State, trial: Local) -> Array:
     error = abs(here.gradient - trial.gradient - near - far)
     terms = abs(here.gradient) + abs(trial.gradient) + abs(near) + abs(far)
     noise = xp.maximum(state.scale, xp.sqrt(abs(xp.diag(trial.curvature))))
-    return (state.step.gain > _LEAPING_GAIN) & (error > _UNEXPLAINED_SHARE * (terms + noise)).any()
+    unexplained = (error > _UNEXPLAINED_SHARE * (terms + noise)).any()
+    # A step whose shift outweighs the curvature is little more than a guess along the slope.
+    disappoints = (state.step.shift > 1) & (trial.value - here.value < state.step.gain / 2)
+    return (state.step.gain > _LEAPING_GAIN) & (unexplained | disappoints)
 
 
 def _gain_ratio(state: _State, trial: Local) -> Array:

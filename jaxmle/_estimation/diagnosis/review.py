@@ -1,6 +1,7 @@
 """Try each remedy in turn, until the point is a regular maximum or its trouble has a name."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from jax.tree_util import Partial
@@ -33,6 +34,7 @@ def review(likelihood: Likelihood, sample: Sample, plan: Plan, summit: Summit) -
     with np.errstate(all="ignore"):
         inquiry = _Inquiry(Terrain(likelihood, sample, plan), summit)
         inquiry.run()
+        inquiry.leave_spike()
         return inquiry.estimate()
 
 
@@ -47,6 +49,7 @@ class _Inquiry:
         self.settled = bool(summit.regular)
         self._last_run = -np.inf
         self._other_paths = self._take_other_paths()
+        self._passed_over: list[np.ndarray] = []  # higher, but doubtful, ends of other paths
         self._tries_left = {"nudge": 2, "rebase": 4, "kinks": 4}
 
     def run(self) -> None:
@@ -75,6 +78,17 @@ class _Inquiry:
                 self._record_unbounded(lost_on_the_way_up(anywhere, stalled=not self.settled))
         if not self._is_decided():
             self._give_up()
+
+    def leave_spike(self) -> None:
+        """Prefer a regular maximum on another path, however much lower, to an unbounded rise.
+
+        Mixtures and extreme-value laws have such spikes in every sample, and they estimate nothing.
+        """
+        if (self.known.findings == Finding.UNBOUNDED).any():
+            paths = chain(self._take_other_paths(), self._take_steepest_first())
+            if (other := next((path for path in paths if path.regular), None)) is not None:
+                self.steps += int(other.steps)
+                self._move_to(other.u)
 
     def _is_decided(self) -> bool:
         return self.settled or self._status() == Status.DIVERGED
@@ -116,6 +130,8 @@ class _Inquiry:
             if higher and (other.regular or not self.spot.stationary):
                 self.steps += int(other.steps)
                 return self._move_to(other.u)
+            if higher:
+                self._passed_over.append(other.u)
         return False
 
     def _take_other_paths(self) -> Iterator[Summit]:
@@ -125,6 +141,14 @@ class _Inquiry:
         if (free & terrain.logarithmic).any() and (free & ~terrain.logarithmic).any():
             start = terrain.climb(start, free & terrain.logarithmic, min(self._budget(), 5)).u
             yield terrain.climb(start, free, self._budget())
+
+    def _take_steepest_first(self) -> Iterator[Summit]:
+        """A search that first fits, alone, the coordinate that starts furthest from its best."""
+        terrain, start, free = self.terrain, self.terrain.plan.start, self.terrain.plan.free
+        first = Spot(terrain, terrain.climb(start, free, 0), free)
+        pull = np.nan_to_num(abs(first.summit.gradient) * first.spread)
+        start = terrain.climb(start, free & ~first.others(pull.argmax()), self._budget()).u
+        yield terrain.climb(start, free, self._budget())
 
     def _stride(self) -> bool:
         """Where short steps crawl along a bent valley, move one coordinate by its own size."""
@@ -190,7 +214,9 @@ class _Inquiry:
             return False
         found = survey(self.spot)
         if found.better is not None:
-            return self._move_to(found.better)
+            # This was no maximum, and so no reason to pass over the others.
+            rivals, self._passed_over = self._passed_over, []
+            return self._move_to(max([found.better, *rivals], key=self.terrain.height))
         if found.findings.any():
             return self._pin(found)
         self.settled = bool(np.isfinite(self.spot.summit.root).all())

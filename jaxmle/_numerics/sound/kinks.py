@@ -17,7 +17,7 @@ _TIE_SIDE = {"ge": 1.0, "lt": 1.0, "gt": -1.0, "le": -1.0}
 _KINKS = ("abs", "max", "min")
 
 
-def _gaps(node: Node) -> list[Sum]:
+def gaps_of(node: Node) -> list[Sum]:
     """The quantities whose change of sign changes this node's formula or ends its range."""
     if not node.inputs or not node.inputs[-1].is_double:
         return []
@@ -51,15 +51,16 @@ def _is_positive(node: Node) -> bool:
 
 def find_gaps(outputs: Sequence[Node]) -> list[Node]:
     """The distinct gaps that depend on the parameters."""
-    return _distinct([gap for node in ordered(outputs, _is_inert) for gap in _gaps(node)])
+    return distinct([gap for node in ordered(outputs, is_inert) for gap in gaps_of(node)])
 
 
-def _is_inert(node: Node) -> bool:
+def is_inert(node: Node) -> bool:
     """A test for infinity or NaN, or a stopped gradient, which marks a shift without effect."""
     return node.op in ("isinf", "is_finite", "stop_gradient")
 
 
-def _distinct(gaps: list[Sum]) -> list[Node]:
+def distinct(gaps: list[Sum]) -> list[Node]:
+    """Those that depend on the parameters, with multiples of one another taken once."""
     moving = [gap for gap in gaps if gap.level == Level.PARAMETER]
     return [gap.node() for gap in {gap.direction()[0]: gap for gap in moving}.values()]
 
@@ -72,7 +73,7 @@ def align_ties(outputs: Sequence[Node]) -> list[Node]:
     places: dict[Any, list[tuple[Node, float]]] = defaultdict(list)
     for node in ordered(outputs):
         if node.level == Level.PARAMETER and (node.op in _KINKS or node.op in _TIE_SIDE):
-            for key, sign in (gap.direction() for gap in _gaps(node) if gap.terms):
+            for key, sign in (gap.direction() for gap in gaps_of(node) if gap.terms):
                 places[key].append((node, sign))
     sides: dict[Any, float] = {}
     for members in (members for members in places.values() if len(members) > 1):

@@ -135,6 +135,8 @@ def test_a_nested_fit():
     expected = -5 * np.log(1 - np.corrcoef(*ARCHAEOPTERYX.values())[0, 1] ** 2)
     assert jm.lr_test(full, null).statistic == approx(expected)
     assert jm.lr_test(full, other, df=1).pvalue == approx(stats.chi2.sf(expected, 1))
+    with pytest.raises(jm.InputError, match="df is 2"):
+        jm.lr_test(full, other, df=2)
     with pytest.raises(jm.InputError, match=r"reps=.*df=1"):
         jm.lr_test(full, other)
     with pytest.raises(jm.InputError, match="not nested"):

@@ -196,6 +196,8 @@ def _between_models(
     fewer = int(np.sum(full.problem.plan.free) - np.sum(null.problem.plan.free))
     if fewer < 1:
         raise InputError("null must have fewer free parameters than fit. The larger comes first.")
+    if df not in (None, fewer):
+        raise InputError(f"df is {df}, but null has {fewer} free parameters fewer than fit.")
     if df is None and not simulated:
         raise InputError(
             "null is a fit of another Model or of other columns, which can hide a boundary. Pass "
@@ -211,7 +213,7 @@ def _between_models(
         _require_fit(full, simulated)
     evidence = Evidence(lr_statistic(full.estimate.loglik, null.estimate.loglik), np.nan)
     text, notes = f"the nested fit of {null.problem.spec.name}", (*_assumes_the_model(full),)
-    law = NullLaw(df or fewer)
+    law = NullLaw(fewer)
     return Outcome(text, _checked_ratio(evidence), law, full, null, alert, notes, None, null)
 
 

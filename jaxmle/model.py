@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import jax
+
 from jaxmle import many, studies
 from jaxmle._estimation.plan import MAX_STEPS, Plan
 from jaxmle._estimation.problem import Problem, choose, read_options, read_plan
@@ -11,7 +13,6 @@ from jaxmle._estimation.solve import solve
 from jaxmle._likelihood import evaluation
 from jaxmle._likelihood.dataset import read_covariates, read_dataset
 from jaxmle._likelihood.specification import Specification
-from jaxmle._numerics import device
 from jaxmle._numerics.arrays import Array, is_traced
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._simulation.runner import read_devices
@@ -181,7 +182,7 @@ class Model:
 
     @cached_property
     def _usual_plan(self) -> Plan:
-        return device.kept(read_plan(self._latest.layout))
+        return jax.device_put(read_plan(self._latest.layout))
 
     def _at(self, params: Params, data: Any, freq_weights: Any) -> tuple[Specification, Array, Any]:
         spec = self._spec

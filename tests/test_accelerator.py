@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmle as jm
 from jaxmle._numerics import blocks, device
-from jaxmle._numerics.compiling import Program, workload
+from jaxmle._numerics.footprint import largest_array
 
 PARAMS = {"loc": 0.0, "scale": jm.positive()}
 TRUTH = {"loc": 0.0, "scale": 1.0}
@@ -23,36 +23,11 @@ def use(monkeypatch):
     return lambda profile: monkeypatch.setattr(device, "_profile_of", lambda _: profile)
 
 
-def test_the_workload_of_a_scan():
-    def recursion(x):
-        return jax.lax.scan(lambda total, row: (total + row, None), x[0], x)[0]
+def test_the_largest_array_is_found_inside_a_loop():
+    def pairs(x):
+        return jax.lax.map(lambda row: abs(row[:, None] - row).sum(), x)
 
-    short, long = (workload(jax.jit(recursion), np.ones((steps, 7))) for steps in (10, 110))
-    assert (long.operations - short.operations, long.numbers - short.numbers) == (100, 700)
-    assert long.largest == 7
-
-
-@pytest.mark.parametrize(
-    ("fn", "shape", "is_on_the_cpu"),
-    [
-        (jnp.exp, 100, True),
-        (jnp.exp, 10**7, False),
-        (lambda x: jnp.exp(x[:, None] - x).sum(), 3000, False),
-        (lambda x: jax.lax.scan(lambda a, b: (a / 2 + b, a), x[0], x)[1], (10**6, 10), True),
-    ],
-)
-def test_thin_work_stays_on_the_cpu(fn, shape, is_on_the_cpu, monkeypatch):
-    cpu, jitted = jax.devices("cpu")[0], Program(fn).on_device
-    monkeypatch.setattr(device, "_cpu_beside_accelerator", lambda: cpu)
-
-    def chosen():
-        with device.quickest(lambda: workload(jitted, jax.ShapeDtypeStruct(np.r_[shape], float))):
-            return jax.default_device.value
-
-    with jax.default_device(None):
-        assert chosen() == (cpu if is_on_the_cpu else None)
-    with jax.default_device("cpu"):
-        assert chosen() == "cpu"  # the user's own choice stands
+    assert largest_array(jax.jit(pairs), np.ones((100, 30))) == 30 * 30
 
 
 def test_a_chunk_in_pieces_gives_the_same_results(use):

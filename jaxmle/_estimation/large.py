@@ -49,8 +49,7 @@ def climb_large(
     likelihood.require_independent_rows("devices=")
     sample, plan = jax.tree.map(np.asarray, (sample, plan))
     mesh = blocks.mesh_of(devices)
-    # Naming the device keeps every pass there, with the blocks.
-    home = get_default_device() if mesh is None else mesh.local_devices[0]
+    home = jax.default_device.value if mesh is None else mesh.local_devices[0]
     with settings.usual(), jax.default_device(home), np.errstate(all="ignore"):
         stop, steps = _search(likelihood, sample, plan, mesh)
     theta, root = likelihood.program(_declared)(plan.chart, stop.point, stop.whitener)

@@ -14,7 +14,6 @@ from jaxmle._numerics import device, settings
 from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.lapack import without_deadlock
 from jaxmle._numerics.latency import in_one_kernel, on_calling_thread
-from jaxmle._numerics.workload import Workload, measure
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -47,8 +46,7 @@ class Program:
     """``jax.jit(fn)``, whose results are NumPy arrays unless it is called under a transform.
 
     Each array that leaves a compiled program costs microseconds, as much as a small fit's
-    arithmetic, so all the small ones travel as one vector. As its results come to the host anyway,
-    it runs on whichever device is the quickest for its arguments.
+    arithmetic, so all the small ones travel as one vector.
     """
 
     def __init__(self, fn: Callable[..., Any]):
@@ -60,7 +58,7 @@ class Program:
         if getattr(fn, "func", fn) in _TIGHT_LOOPS:
             self._packed = _compiled(partial(_with_low_latency, packed))
         self.on_device = _compiled(fn)
-        """The same on the default device, with its results left there. Not for a transform."""
+        """The same, with its results left where they are. Not for use under a transform."""
 
     def __call__(self, *args: Any) -> Any:
         if under_transform():
@@ -70,7 +68,7 @@ class Program:
 
     def start(self, *args: Any) -> Callable[[], Any]:
         """Set the program running on concrete values, and return what waits for its result."""
-        with settings.usual(), device.quickest(lambda: workload(self._packed, *args)):
+        with settings.usual():
             try:
                 vector, large, unpacker = self._packed(*args)
             except jax.errors.JaxRuntimeError:  # a hint that XLA cannot follow must do no harm
@@ -81,11 +79,6 @@ class Program:
 
 def _compiled(fn: Callable[..., Any]) -> Any:
     return jax.jit(without_deadlock(fn), compiler_options=_OPTIONS)
-
-
-def workload(jitted: Any, *args: Any) -> Workload:
-    """What a call would do. JAX keeps the trace, so the call itself does not repeat it."""
-    return measure(jitted.trace(*args).jaxpr.jaxpr)
 
 
 def _with_low_latency(packed: Callable[..., Any], *args: Any) -> Any:

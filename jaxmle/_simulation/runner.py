@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.backend import get_default_device
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._numerics import device, machine, settings
-from jaxmle._numerics.compiling import workload
+from jaxmle._numerics.footprint import largest_array
 from jaxmle._spec.errors import InputError
 
 Watcher = Callable[[int, int], None]
@@ -81,7 +80,7 @@ class Lanes(NamedTuple):
 def narrowed(likelihood: Likelihood, width: int, jitted: Any, *args: Any) -> int:
     """The lanes to take at a time, of a program whose ``args`` hold ``width`` for each device."""
     profile = device.profile()
-    excess = workload(jitted, *args).largest / profile.largest_array
+    excess = largest_array(jitted, *args) / profile.largest_array
     width = max(width >> math.ceil(math.log2(max(excess, 1))), 1)
     return min(width, profile.solver_lanes) if likelihood.density.snapshot.has_solver() else width
 
@@ -107,8 +106,7 @@ class Runner:
         self._processes = jax.process_count() if len(local) < len(devices) else 1
         self._mesh = Mesh(np.array(local), ("lanes",)) if len(local) > 1 else None
         # A default device that the caller chose holds only in the caller's thread.
-        is_other = local and local[0] != get_default_device()
-        self._device = local[0] if is_other else jax.default_device.value
+        self._device = local[0] if local else jax.default_device.value
         self._watcher = watcher or (lambda done, total: None)
         self._profile = device.profile(*local[:1])
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxmle._estimation.climb import Summit, climb
 from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Likelihood, Sample
-from jaxmle._numerics import device
+from jaxmle._numerics import settings
 from jaxmle._numerics.arrays import EPS, Array, irregular_signs
 
 
@@ -18,7 +18,8 @@ class Terrain:
     def __init__(self, likelihood: Likelihood, sample: Sample, plan: Plan):
         self.likelihood = likelihood
         self.plan = jax.tree.map(np.asarray, plan)
-        self.sample, self.chart = device.kept((sample, plan.chart))
+        with settings.usual():
+            self.sample, self.chart = jax.device_put((sample, plan.chart))
         self.logarithmic = likelihood.layout.logarithmic(self.plan.chart.held)
         self.rows = np.count_nonzero(sample.weights)
 

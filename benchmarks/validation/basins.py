@@ -233,4 +233,4 @@ if __name__ == "__main__":
         ours, theirs = successes(problem, arguments.samples, arguments.seed)
         print(f"{title:40} {ours:6} {theirs:7}", flush=True)
         behind |= ours < theirs
-    sys.exit(behind)
+    sys.exit(int(behind))

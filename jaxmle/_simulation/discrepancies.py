@@ -20,7 +20,7 @@ from jaxmle._numerics.arrays import Array
 from jaxmle._numerics.rowwise.sums import add_up
 from jaxmle._simulation.chunk import dataset_of
 from jaxmle._simulation.draws import Drawn, replicate
-from jaxmle._simulation.runner import Lanes, Runner, narrowed
+from jaxmle._simulation.runner import Lanes, Runner
 from jaxmle._spec.schema import Columns
 
 _MOST_CORRELATED = 400  # among more entries than this, correlations are ignored
@@ -61,9 +61,8 @@ def _sum_chunk(job: _Job, shape: tuple[int, int], lanes: Lanes) -> Sums:
     own = [_in_blocks(x, *shape) for x in (lanes.numbers.astype(np.uint32), wanted)]
     for likelihood in (job.spec.likelihood, job.spec.likelihood.thorough):
         program = lanes.program(likelihood, _sum_blocks)
-        block = narrowed(likelihood, shape[1], program, *_arguments(job, own, shape[1]))
-        by_device = jax.device_get(program(*_arguments(job, own, block)))
-        sums = Sums(*(x.sum(0) for x in by_device))
+        block = lanes.narrowed(likelihood, shape[1], program, *_arguments(job, own, shape[1]))
+        sums = Sums(*(np.asarray(x).sum(0) for x in program(*_arguments(job, own, block))))
         if sums.count == wanted.sum():
             break
     return sums

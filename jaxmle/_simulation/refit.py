@@ -159,8 +159,7 @@ def over_fits(
 ) -> Any:
     """``fn(likelihood, problem, *own[i])`` for each lane, compiled, as writable arrays."""
     shared, likelihood = (Recipe(*recipe[:3]), chunk.shared), likelihood or recipe.spec.likelihood
-    results = lanes.map(likelihood, _OnProblem(fn), shared, (chunk.own, own))
-    return jax.tree.map(np.array, jax.device_get(results))  # which starts all the copies at once
+    return jax.tree.map(np.array, lanes.map(likelihood, _OnProblem(fn), shared, (chunk.own, own)))
 
 
 def take(batch: Any, lanes: Any) -> Any:

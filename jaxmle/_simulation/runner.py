@@ -33,6 +33,7 @@ class Lanes(NamedTuple):
     wanted: slice
     mesh: Mesh | None
     stopped: threading.Event
+    narrow: dict[Any, int]  # what `narrowed` has found, for all the chunks of one job
 
     def program(self, likelihood: Likelihood, fn: Callable[..., Any]) -> Any:
         """The compiled ``(shared, own) -> fn(likelihood, shared, own[i])``, for every i."""
@@ -45,7 +46,9 @@ class Lanes(NamedTuple):
         in pieces, and skips those that hold nothing wanted.
         """
         program, devices = self.program(likelihood, fn), self.mesh.size if self.mesh else 1
-        size = devices * narrowed(likelihood, len(self.numbers) // devices, program, shared, own)
+        size = devices * self.narrowed(
+            likelihood, len(self.numbers) // devices, program, shared, own
+        )
         if size == len(self.numbers):
             return program(shared, own)
         own, first, pieces = jax.device_get(own), self.wanted.start // size * size, []
@@ -56,6 +59,16 @@ class Lanes(NamedTuple):
         places = np.arange(len(self.numbers)).clip(self.wanted.start, self.wanted.stop - 1)
         return jax.tree.map(lambda *parts: np.concatenate(parts)[places - first], *pieces)
 
+    def narrowed(self, likelihood: Likelihood, width: int, jitted: Any, *args: Any) -> int:
+        """The lanes to take at a time, of a program whose ``args`` hold ``width`` a device."""
+        if (jitted, width) not in self.narrow:
+            profile = device.profile()
+            excess = largest_array(jitted, *args) / profile.largest_array
+            room = max(width >> math.ceil(math.log2(max(excess, 1))), 1)
+            most = profile.solver_lanes if likelihood.density.snapshot.has_solver() else width
+            self.narrow[jitted, width] = min(room, most)
+        return self.narrow[jitted, width]
+
     def regrouped(self, mask: np.ndarray) -> Iterator["Lanes"]:
         """The wanted lanes in ``mask``, as narrower chunks for one device, numbered by place."""
         places = self.wanted.start + np.flatnonzero(mask[self.wanted])
@@ -64,7 +77,9 @@ class Lanes(NamedTuple):
         for first in range(0, len(places), width):
             self._stop_if_asked()
             some = places[first : first + width]
-            yield Lanes(np.resize(some, width), slice(0, len(some)), None, self.stopped)
+            yield self._replace(
+                numbers=np.resize(some, width), wanted=slice(0, len(some)), mesh=None
+            )
 
     def among(self, mask: np.ndarray) -> Iterator[int]:
         """The wanted lanes in ``mask``, one at a time, for slow work that must be interruptible."""
@@ -75,14 +90,6 @@ class Lanes(NamedTuple):
     def _stop_if_asked(self) -> None:
         if self.stopped.is_set():
             raise CancelledError
-
-
-def narrowed(likelihood: Likelihood, width: int, jitted: Any, *args: Any) -> int:
-    """The lanes to take at a time, of a program whose ``args`` hold ``width`` for each device."""
-    profile = device.profile()
-    excess = largest_array(jitted, *args) / profile.largest_array
-    width = max(width >> math.ceil(math.log2(max(excess, 1))), 1)
-    return min(width, profile.solver_lanes) if likelihood.density.snapshot.has_solver() else width
 
 
 def _each_lane(
@@ -200,11 +207,12 @@ class Runner:
             pool.shutdown(cancel_futures=True)
 
     def _chunks(self, numbers: range, width: int, stopped: threading.Event) -> Iterator[Lanes]:
+        narrow: dict[Any, int] = {}
         size = width * (self._mesh.size if self._mesh else 1)
         for first in range(-(numbers.start % width), len(numbers), size):
             places = np.clip(np.arange(first, first + size), 0, len(numbers) - 1)
             wanted = slice(max(-first, 0), min(len(numbers) - first, size))
-            yield Lanes(numbers.start + numbers.step * places, wanted, self._mesh, stopped)
+            yield Lanes(numbers.start + numbers.step * places, wanted, self._mesh, stopped, narrow)
 
     def _threads(self) -> int:
         """XLA leaves cores idle on small arrays, so each is sent chunks of its own.

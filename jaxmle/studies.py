@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.problem import choose
 from jaxmle._inference.hypothesis import read_hypothesis
 from jaxmle._inference.wald import read_probability
@@ -15,7 +16,8 @@ from jaxmle._numerics.compiling import under_transform
 from jaxmle._simulation import draws, nulls
 from jaxmle._simulation.chunk import EXTRAS, as_user_table
 from jaxmle._simulation.draws import Design, read_reps
-from jaxmle._simulation.runner import require_room
+from jaxmle._simulation.pilot import PILOT_REPS, Pilot, needs_pilot
+from jaxmle._simulation.runner import Runner, require_room
 from jaxmle._simulation.study import IN_PARTS, bound_rows, read_study, run_study
 from jaxmle._spec.errors import InputError
 from jaxmle._spec.schema import Columns
@@ -174,10 +176,15 @@ def power(
     theta = plan.chart.values
     hypothesis = read_hypothesis(recipe.spec, plan, theta, null, alternative)
     law = hypothesis.law()
+    pilot = Pilot(test, null, alternative, recipe, study.source, numbers[:PILOT_REPS])
+    if early := needs_pilot(test, hypothesis):
+        pilot.run(Runner(devices))
     with running("power", devices) as runner:
         seen, status = nulls.simulated_tests(
             test, hypothesis, theta, recipe, study.source, numbers, runner
         )
+    if not early and (np.isnan(seen.chisq) | (status > Status.BOUNDARY)).all():
+        pilot.run(Runner(devices))
     return Power.of(test, hypothesis.text, alpha, study.source.rows, numbers, law, seen, status)
 
 

@@ -69,6 +69,10 @@ def read_stacked(
         counted = np.broadcast_to(counts(shared | own) > 0, (count, rows))
         _refuse_missing(spec, shared, own, counted)
         spec.admission.check(Sample(own, counted), shared)
+        if (clusters := (shared | own).get(CLUSTERS)) is not None:
+            which = np.nonzero(counted)[0]
+            clusters = np.broadcast_to(clusters, counted.shape)[counted]
+            _refuse_one_cluster(which, clusters, "data set", range(count))
     return Stacked(shared, own, rows)
 
 
@@ -214,6 +218,8 @@ def read_grouped(
     spec.admission.check(Sample(columns, np.broadcast_to(counts(table), rows)))
     table |= read_extras(data, rows, {"cluster": options["cluster"]})
     if CLUSTERS in table:
+        counted = np.broadcast_to(counts(table) > 0, rows)
+        _refuse_one_cluster(codes[counted], table[CLUSTERS][counted], "group", labels)
         table[CLUSTERS] = _numbered_within(codes, table[CLUSTERS])
     if (np.diff(codes) < 0).any():
         # NumPy sorts short integers by radix, several times faster.
@@ -224,6 +230,17 @@ def read_grouped(
     if not (filled := grouped.observations > 0).all():
         raise InputError(f"The weights are zero in every row of group {labels[filled.argmin()]!r}.")
     return grouped, Groups(name, tuple(labels))
+
+
+def _refuse_one_cluster(which: np.ndarray, clusters: np.ndarray, noun: str, labels: Any) -> None:
+    """``which`` gives the data set of each row that counts."""
+    stride = clusters.max() + 1
+    if (alone := np.bincount(np.unique(which * stride + clusters) // stride) == 1).any():
+        more = f", as in {alone.sum() - 1:,} more" if alone.sum() > 1 else ""
+        raise InputError(
+            f"cluster has only one label in {noun} {labels[alone.argmax()]!r}{more}; a cluster "
+            "covariance needs several."
+        )
 
 
 def _numbered_within(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:

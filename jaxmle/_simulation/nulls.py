@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmle._estimation.estimate import Estimate
+from jaxmle._estimation.estimate import Estimate, Status
 from jaxmle._estimation.maximise import conclude, search
 from jaxmle._estimation.plan import Plan, plan_from
 from jaxmle._estimation.problem import Problem, Solution
@@ -89,13 +89,19 @@ def simulated_tests(
         seen = evidence.lr_evidence(hypothesis, free, held)
         sound = evidence.has_supremum(free) & evidence.has_supremum(held)
         status = np.maximum(free.status, held.status)  # the graver of the two
-        return seen._replace(chisq=np.where(sound, seen.chisq, np.nan)), status
+        return on_one_edge(seen, held, sound), status
 
     def score(lanes: Lanes, chunk: Chunk) -> tuple[Evidence, np.ndarray]:
         held = fit_chunk(narrow, lanes, chunk).estimate
         moves = np.broadcast_to(leaving, (len(lanes.numbers), *leaving.shape))
         asked = narrow._replace(options=recipe.options)
-        return over_fits(_Score.of(hypothesis), asked, lanes, chunk, held, moves), held.status
+        seen = over_fits(_Score.of(hypothesis), asked, lanes, chunk, held, moves)
+        return on_one_edge(seen, held, np.True_), held.status
+
+    def on_one_edge(seen: Evidence, held: Estimate, sound: Array) -> Evidence:
+        """The mixture of chi-squares fails where the null fit lands on a second edge."""
+        sound = sound & ((held.status != Status.BOUNDARY) | (not len(hypothesis.inward)))
+        return seen._replace(chisq=np.where(sound, seen.chisq, np.nan))
 
     leaving = evidence.leaving_moves(hypothesis, theta) if test == "score" else np.zeros(0)
     apply = {"wald": wald, "lr": lr, "score": score}[test]

@@ -9,12 +9,13 @@ import numpy as np
 from jaxmle._display import numbers
 from jaxmle._display.report import Report, Table, frame, report
 from jaxmle._estimation.bias import covariance_name
-from jaxmle._estimation.covariance import count_clusters, lags_of
+from jaxmle._estimation.empirical import count_clusters, lags_of
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.message import describe
 from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._inference.null_law import Evidence, NullLaw
 from jaxmle._inference.wald import entry_limits
+from jaxmle._spec.binding import listing
 
 if TYPE_CHECKING:
     from jaxmle.fit import Fit
@@ -51,7 +52,7 @@ def summary(fit: "Fit", *, level: float = 0.95) -> Report:
         *_maxima(fit),
         alerts=[failure(fit)],
         facts=facts | {"covariance": _covariance(fit._solution)},
-        notes=_notes(problem),
+        notes=[*_notes(problem), *_unseen(fit._solution)],
     )
 
 
@@ -149,6 +150,17 @@ def _notes(problem: Problem) -> list[str]:
     if problem.data.has_sampling_weights:
         notes.append("With sampling weights, the log-likelihood is a pseudo-likelihood.")
     return notes
+
+
+def _unseen(solution: Solution) -> list[str]:
+    """Why entries that have an error under the model have none from the data."""
+    lost = np.isnan(solution.se) & np.isfinite(solution._replace(meat=None).se)
+    kind, layout = solution.problem.options.covariance, solution.problem.spec.layout
+    note = (
+        f"The {kind} covariance gives no error for {listing(layout.named(lost))}: too few "
+        f"{'clusters' if kind == 'cluster' else 'rows'} determine it to show how it varies."
+    )
+    return [note] if lost.any() and kind != "expected" else []
 
 
 def _batch_summary(fit: "Fit") -> Report:

@@ -116,7 +116,7 @@ def _fit_groups(
 
 def _affordable(recipe: Recipe, count: int) -> Recipe:
     size = recipe.spec.layout.size
-    matrices = 0 if recipe.options.covariance is None else 3
+    matrices = 0 if recipe.options.covariance is None else 4
     require_room(count * size * (4 + matrices * size), f"{count:,} fits", "Fit them in parts.")
     return recipe
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxmle._estimation import bias, covariance
+from jaxmle._estimation import bias, covariance, kink_curvature
 from jaxmle._estimation.admitted import admitted
 from jaxmle._estimation.implicit import maximise_traced
 from jaxmle._estimation.maximise import maximise
@@ -20,6 +20,7 @@ def solve(problem: Problem, starts: Any = None, devices: Any = None) -> Solution
         estimate, maxima = best_of(problem, starts)
     else:
         estimate = maximise_traced(problem) if under_transform() else maximise(problem, devices)
+    estimate = kink_curvature.restored(problem, estimate)
     if problem.options.bias is not None:
         estimate = bias.correct(problem, estimate)
     estimate = admitted(problem, estimate)

@@ -5,14 +5,24 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._numerics.arrays import Array, is_traced, namespace
+
+# With half of its variance unseen, an error is as poor as one from a group of two rows.
+_MOST_UNSEEN = 0.5
+
+
+class Meat(NamedTuple):
+    """The middle of a covariance, in coordinates that whiten the observed information."""
+
+    matrix: Array
+    blind: Array  # projects onto the directions in which the data show nothing of the variance
 
 
 class Spread(NamedTuple):
     """The covariance of m functions, as ``root @ meat @ root.T``. A row with none is NaN."""
 
     root: Array
-    meat: Array | None
+    meat: Meat | None
 
     @property
     def cov(self) -> Array:
@@ -29,4 +39,8 @@ class Spread(NamedTuple):
 
     @property
     def _left(self) -> Array:
-        return self.root if self.meat is None else self.root @ self.meat
+        if self.meat is None:
+            return self.root
+        unseen = ((self.root @ self.meat.blind) * self.root).sum(-1, keepdims=True)
+        lost = unseen > _MOST_UNSEEN * (self.root**2).sum(-1, keepdims=True)
+        return namespace(self).where(lost, np.nan, self.root @ self.meat.matrix)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmle._estimation.bias import covariance_name
-from jaxmle._estimation.covariance import count_clusters
 from jaxmle._estimation.problem import ROBUST, Solution
 from jaxmle._inference import nearest, null_fit, refit, sameness
 from jaxmle._inference.evidence import (
@@ -103,7 +102,6 @@ def score(solution: Solution, null: Any, alternative: str) -> Outcome:
     _require_fit(solution)
     hypothesis = _read(solution, null, alternative)
     law = hypothesis.law(solution.problem.options.df)
-    _require_clusters(solution, hypothesis.df)
     pair = null_fit.fit_null(solution, hypothesis)
     exact = null_fit.on_the_edge(pair, hypothesis)
     notes = null_fit.require_theory(pair._replace(null=exact), hypothesis)
@@ -125,7 +123,9 @@ def _score_of(hypothesis: Hypothesis, null: Solution) -> tuple[Evidence, int]:
     leaving = leaving_moves(hypothesis, estimate.theta)
     inside = score_evidence(hypothesis, problem, estimate, leaving)
     if not np.isfinite(inside[0].chisq):
-        raise no_asymptotic_null("The score has no positive variance under the null")
+        raise no_asymptotic_null(
+            "The information is singular under the null, or too few rows show it"
+        )
     if not len(hypothesis.inward):
         return inside
     edge = problem.plan._replace(chart=hypothesis.imposed.plan(estimate.theta).chart)
@@ -148,15 +148,6 @@ def _require_fit(solution: Solution, simulated: bool = False, role: str = "The f
         null_fit.require_supremum(solution.estimate, role)
     else:
         null_fit.require_regular(solution.estimate, role, solution.problem.spec.layout.labels)
-
-
-def _require_clusters(solution: Solution, df: int) -> None:
-    """With no more clusters than restrictions, the score statistic is the same for any data."""
-    problem = solution.problem
-    if problem.options.covariance == "cluster" and (count := count_clusters(problem.data)) <= df:
-        raise InputError(
-            f"A score test needs more clusters than restrictions, but has {count} and {df}."
-        )
 
 
 def _assumes_the_model(solution: Solution) -> list[str]:

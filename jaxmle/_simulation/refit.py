@@ -3,7 +3,6 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,9 +13,12 @@ from jaxmle._estimation import bias, breakpoints, covariance
 from jaxmle._estimation.admitted import failed_where
 from jaxmle._estimation.diagnosis.terrain import Terrain
 from jaxmle._estimation.estimate import Estimate, Status
+from jaxmle._estimation.identity import NoIdentity
+from jaxmle._estimation.kink_curvature import has_response_breaks, straddles, with_kink_curvature
 from jaxmle._estimation.maximise import forms_no_matrix, higher_from, maximise, search, unreviewed
 from jaxmle._estimation.plan import MAX_STEPS, Plan
 from jaxmle._estimation.problem import Options, Problem, Solution, read_options, read_plan
+from jaxmle._estimation.spread import Meat
 from jaxmle._estimation.starts import best_of
 from jaxmle._likelihood.dataset import Dataset
 from jaxmle._likelihood.likelihood import Likelihood, Sample
@@ -136,17 +138,31 @@ def fit_chunk(recipe: Recipe, lanes: Lanes, chunk: Chunk) -> Solution:
     if recipe.unvetted or recipe.spec.admission.moves:
         outside = over_fits(_is_outside, recipe, lanes, chunk, estimate.theta)
         estimate = failed_where(outside, estimate)
+    if _has_kinks_in_reach(recipe, lanes, chunk, estimate):
+        plain = recipe._replace(options=Options())
+        estimate = over_fits(with_kink_curvature, plain, lanes, chunk, estimate)
     if recipe.options.bias is None and recipe.options.covariance in ("observed", None):
         return Solution(problem, estimate, None)
     estimate, meat = over_fits(_finish, recipe, lanes, chunk, estimate)
-    if meat is not None:
-        lost = np.isfinite(estimate.root).all((1, 2)) & ~np.isfinite(meat).all((1, 2))
-        for lane in lanes.among(lost):
-            with _ALONE, suppress(InputError):
-                meat[lane] = covariance.meat(
-                    recipe.problem(chunk.table(lane)), take(estimate, lane)
-                )
+    if recipe.options.covariance == "expected":
+        _expect_alone(recipe, lanes, chunk, estimate, meat)
     return Solution(problem, estimate, None, meat)
+
+
+def _expect_alone(
+    recipe: Recipe, lanes: Lanes, chunk: Chunk, estimate: Estimate, meat: Meat
+) -> None:
+    """Update the lanes whose integrals need more care than a batch can give."""
+    lost = np.isfinite(estimate.root).all((1, 2)) & ~np.isfinite(meat.matrix).all((1, 2))
+    for lane in lanes.among(lost):
+        with _ALONE:
+            try:
+                alone = covariance.meat(recipe.problem(chunk.table(lane)), take(estimate, lane))
+            except NoIdentity:
+                raise  # the fault is the model's, and not in these data alone
+            except InputError:
+                continue
+            put(meat, lane, alone)
 
 
 def over_fits(
@@ -273,11 +289,21 @@ def _failure(size: int, columns: int) -> Estimate:
     return Estimate(unknown, unknown, root, np.float64("nan"), stalled, np.int64(0), none, unknown)
 
 
+def _has_kinks_in_reach(recipe: Recipe, lanes: Lanes, chunk: Chunk, estimate: Estimate) -> bool:
+    """Whether the rows of any lane lie on both sides of a kink in the response."""
+    likelihood = recipe.spec.likelihood
+    return (
+        bool(estimate.root.shape[-1])
+        and has_response_breaks(likelihood, lambda: chunk.table(lanes.wanted.start))
+        and over_fits(straddles, recipe._replace(options=Options()), lanes, chunk, estimate.u).any()
+    )
+
+
 def _is_outside(_: Likelihood, problem: Problem, theta: Array) -> Array:
     return problem.spec.admission.excludes(theta, problem.data.sample)
 
 
-def _finish(_: Likelihood, problem: Problem, estimate: Estimate) -> tuple[Estimate, Array | None]:
+def _finish(_: Likelihood, problem: Problem, estimate: Estimate) -> tuple[Estimate, Meat | None]:
     if problem.options.bias is not None:
         estimate = bias.correct(problem, estimate)
     return estimate, covariance.meat(problem, estimate)

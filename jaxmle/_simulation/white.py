@@ -45,7 +45,7 @@ def measure(solution: Solution, numbers: range, seed: Any, runner: Runner) -> Di
     row, column = (free[side] for side in np.triu_indices(len(free)))
 
     def keep(fits: Solution, *_: Any) -> tuple[np.ndarray, ...]:
-        gaps = fits.meat[..., row, column] - (row == column)  # type: ignore[index]
+        gaps = fits.meat.matrix[..., row, column] - (row == column)  # type: ignore[union-attr]
         with np.errstate(invalid="ignore"):
             return gaps, fits.se / fits._replace(meat=None).se, fits.estimate.status
 

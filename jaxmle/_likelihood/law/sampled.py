@@ -157,6 +157,10 @@ class SampledLaw(_DrawsBySampler):
         key = jax.random.key(0)
         return self._average(None, _TRACED_DRAWS)(as_argument(f), theta, columns, weights, key)
 
+    def traced_draws(self, rows: int) -> int:
+        """The fewest independent draws, of rows or of series, behind a traced expectation."""
+        return _TRACED_DRAWS // (min(rows, 100) if self.density.dependent else 2)
+
     def traced_information(
         self,
         theta: Array,

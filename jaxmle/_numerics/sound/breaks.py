@@ -24,6 +24,16 @@ def has_breaks(fn: Callable[..., Any], *args: Any) -> bool:
     return bool(_moving_gaps(trace_shapes(fn, args)[0]))
 
 
+def has_breaks_in(fn: Callable[..., Any], params: Any, column: Any, *rest: Any) -> bool:
+    """Whether some such change of ``fn(params, column, *rest)`` depends on ``column``.
+
+    >>> has_breaks_in(lambda knot, y, x: (y - jnp.minimum(x, knot)) ** 2, 1.0, 2.0, 3.0)
+    False
+    """
+    outputs, inputs = trace_shapes(fn, (params, column, *rest))
+    return inputs[1] in ordered(_moving_gaps(outputs))
+
+
 def break_gaps(fn: Callable[..., Any], *args: Any) -> list[Array]:
     """For each change, the numbers whose signs choose the formula."""
     return list(map(jnp.asarray, evaluate(_moving_gaps(trace(fn, args)[0]))))

@@ -13,6 +13,7 @@ from jaxmle._estimation.problem import Problem
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.likelihood import Likelihood
 from jaxmle._numerics.arrays import Array
+from jaxmle._numerics.lapack import without_deadlock
 from jaxmle._numerics.linalg import restrict, whitener
 
 
@@ -27,6 +28,7 @@ def _implicit(likelihood: Likelihood, problem: Problem) -> Estimate:
     to_theta = partial(plan.chart.theta, likelihood.layout)
     start = jax.lax.stop_gradient(plan.start)
 
+    @without_deadlock  # a derivative of the fit calls it anew, outside any compiled program
     def stationarity(u: Array) -> Array:
         score = derivatives.value_and_score(likelihood, sample, to_theta, u)[1]
         return jnp.where(plan.free, -score, u - start)
@@ -36,7 +38,8 @@ def _implicit(likelihood: Likelihood, problem: Problem) -> Estimate:
         return summit.u, jnp.array([summit.steps, summit.regular, summit.spoiled], float)
 
     def tangent_solve(linear: Callable[[Array], Array], change: Array) -> Array:
-        factor = whitener(restrict(jax.jacfwd(linear)(jnp.zeros_like(start)), plan.free))
+        curvature = restrict(jax.jacfwd(linear)(jnp.zeros_like(start)), plan.free)
+        factor = without_deadlock(whitener)(curvature)
         return factor @ (factor.T @ change)
 
     u, (steps, regular, spoiled) = jax.lax.custom_root(

@@ -53,7 +53,7 @@ class Program:
         def packed(*args: Any) -> Any:
             return _pack(fn(*args))
 
-        self._nested = jax.jit(fn)
+        self._nested = jax.jit(without_deadlock(fn))
         self._packed = self._plain = _compiled(packed)
         if getattr(fn, "func", fn) in _TIGHT_LOOPS:
             self._packed = _compiled(partial(_with_low_latency, packed))

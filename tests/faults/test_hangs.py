@@ -15,13 +15,27 @@ import jaxmle as jm
 from jaxmle._numerics.compiling import Program
 
 
-def bootstrap_of_a_bivariate_normal():
-    y = np.random.default_rng(0).normal(size=(60, 2)) @ [[1, 0.6], [0, 0.8]]
-    model = jm.Model(
+def bivariate_normal():
+    return jm.Model(
         lambda y, mean, cov: stats.multivariate_normal.logpdf(y, mean, cov),
         {"mean": np.zeros(2), "cov": jm.covariance(init=np.eye(2))},
     )
-    boot = model.fit({"y": y}).bootstrap(reps=2000, seed=0)
+
+
+def fits_under_your_own_vmap():
+    y, model = np.random.default_rng(0).normal(size=(1000, 60, 2)), bivariate_normal()
+    covariances = jax.jit(
+        jax.vmap(jax.value_and_grad(lambda y: model.fit({"y": y}).params["cov"][0, 1]))
+    )
+    value, slopes = covariances(y)
+    centred = y - y.mean(1, keepdims=True)
+    assert_allclose(value, centred.prod(2).mean(1), atol=1e-8)
+    assert_allclose(slopes, centred[..., ::-1] / 60, atol=1e-8)
+
+
+def bootstrap_of_a_bivariate_normal():
+    y = np.random.default_rng(0).normal(size=(60, 2)) @ [[1, 0.6], [0, 0.8]]
+    boot = bivariate_normal().fit({"y": y}).bootstrap(reps=2000, seed=0)
     assert_allclose(boot.se["mean"], y.std(0) / np.sqrt(60), rtol=0.06)
 
 
@@ -43,7 +57,23 @@ def factorisations_side_by_side():
         assert_allclose(in_a_loop(matrices), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("job", [bootstrap_of_a_bivariate_normal, factorisations_side_by_side])
+def test_guarded_factorisations_keep_their_derivatives():
+    def summary(a):
+        pivoted = jax.scipy.linalg.lu_factor(a)[0]
+        return (
+            jnp.linalg.solve(a, jnp.linalg.cholesky(a)).sum()
+            + jnp.linalg.eigvalsh(a)[0]
+            + pivoted.sum()
+        )
+
+    x = np.random.default_rng(0).normal(size=(5, 2, 4))
+    ours, plain = (jax.jit(jax.vmap(jax.hessian(fn))) for fn in (Program(summary), summary))
+    assert_allclose(ours(x @ x.swapaxes(1, 2)), plain(x @ x.swapaxes(1, 2)), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "job", [bootstrap_of_a_bivariate_normal, fits_under_your_own_vmap, factorisations_side_by_side]
+)
 def test_it_finishes(job):
     code = f"from {__name__} import {job.__name__} as job; job()"
     subprocess.run(

@@ -31,9 +31,10 @@ class Spread(NamedTuple):
 
     @property
     def se(self) -> Array:
-        variance = (self._left * self.root).sum(-1)
-        if not is_traced(variance):
-            return np.sqrt(np.maximum(variance, 0))
+        left = self._left
+        if not is_traced(left):
+            return np.sqrt(np.maximum(np.vecdot(left, self.root), 0.0))
+        variance = jnp.vecdot(left, self.root)
         # The square root has no derivative at zero, which would spoil those of the other rows.
         return jnp.where(variance <= 0, 0, jnp.sqrt(jnp.where(variance <= 0, 1, variance)))
 

@@ -110,7 +110,7 @@ class Independent(Likelihood):
 
     def sample(self, columns: Columns, weights: Array | None = None) -> Sample:
         count = len(columns[self.density.response])
-        if is_traced(columns, weights):
+        if is_traced(*columns.values(), weights):
             return _traced_sample(columns, count, weights)
         length = self.capacity(count)
         counted = 0 if weights is None else weights.argmax()

@@ -21,11 +21,14 @@ class _TracerTypes(dict[type, bool]):
 
 
 _TRACERS, _leaves = _TracerTypes(), jax.tree_util.tree_leaves
+_PLAIN = frozenset({np.ndarray, np.float64, np.int64, np.bool_, type(None)})
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, so that its value cannot be read."""
     # Small fits ask this dozens of times, so it avoids every generic step that it can.
+    if _PLAIN.issuperset(map(type, trees)):
+        return False
     return any(map(_TRACERS.__getitem__, map(type, _leaves(trees))))
 
 

@@ -15,7 +15,7 @@ from jaxmle._inference import delta
 from jaxmle._inference.function import Function, read_function
 from jaxmle._inference.profile import Component
 from jaxmle._inference.wald import multiplier, wald_limits
-from jaxmle._numerics.arrays import Array, is_traced
+from jaxmle._numerics.arrays import Array, is_traced, namespace
 from jaxmle._spec.errors import InputError
 from jaxmle.profiles import Profile, profile_of, profiled, status_alert, warn
 
@@ -53,7 +53,8 @@ class Derived(Displayed):
     ) -> "Derived":
         """The delta method for one function."""
         value, jacobian = function.expand(solution.estimate.theta)
-        spread = delta.spread(solution, jacobian + 0 * value[..., None])
+        xp = namespace(value)
+        spread = delta.spread(solution, xp.where(xp.isfinite(value)[..., None], jacobian, np.nan))
         shape = value.shape[:-1] + function.shape
         value, se = (x.reshape(shape)[()] for x in (value, spread.se))
         return cls(

@@ -234,7 +234,7 @@ def region_of(solution: Solution, a: str, b: str, level: Any, points: Any) -> Re
     limits, best, news = from_the_top(
         solution, lambda p: p.region(entries, (2 * fall) ** 0.5, count)
     )
-    boundary, verdicts, _ = zip(*limits, strict=True)
+    boundary, verdicts, *_ = zip(*limits, strict=True)
     alerts = (*news, *[_failure(labels)] * (FAILED in verdicts), *doubts)
     estimate, cutoff = best.estimate.theta[entries], float(best.estimate.loglik - fall)
     return Region(

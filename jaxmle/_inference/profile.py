@@ -1,6 +1,7 @@
 """Profile-likelihood limits and curves, for an entry or a function, and regions for two entries."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxmle._estimation.estimate import Finding, Status
 from jaxmle._estimation.problem import ROBUST, Solution
 from jaxmle._inference import delta, null_fit, refit
+from jaxmle._inference.course import Point
 from jaxmle._inference.evidence import has_supremum
 from jaxmle._inference.function import Function
 from jaxmle._inference.hypothesis import allowed_moves, entries_read
@@ -20,6 +22,9 @@ Result = TypeVar("Result")
 
 _PURPOSE = "A profile likelihood"
 _STEPS_A_SIDE = 20
+_MOST_LANDMARKS = 6  # entries, each of which costs a profile
+_UNMOVED = 1e-6  # the share of a value by which two searches for it may differ
+_NEARING = (1e-1, 1e-3, 1e-5)  # shares of the way, over which a logarithm grows by equal steps
 _CONVERGED = int(Status.CONVERGED)
 
 
@@ -77,11 +82,13 @@ def from_the_top(
     return work(Profiler(best, watchful=False)), best, news
 
 
-class Profiler(NamedTuple):
+@dataclass(frozen=True)
+class Profiler:
     """The profiles of one fit. If ``watchful``, it raises `HigherPoint` when it meets one."""
 
     solution: Solution
     watchful: bool
+    _halfway: dict[tuple[int, float], list[Point]] = field(default_factory=dict)
 
     def all_entries(self, z: float) -> np.ndarray:
         """The limits of every entry, (K, 2)."""
@@ -104,15 +111,15 @@ class Profiler(NamedTuple):
     def curve(self, quantity: Quantity, z: float) -> tuple[np.ndarray, np.ndarray]:
         """Increasing values, and the profile log-likelihood, out to where its root is ``z``."""
         estimate = self.solution.estimate
-        points = [(self.value(quantity), 0.0)]
+        value = self.value(quantity)
+        points = [(value, 0.0)] if np.isfinite(value) else []
         for side in (-1, 1):
             limit = self._limit(quantity, side, z)
             # The limit of an endless side is too far away to show beside the other.
             reach = limit.distance if limit.verdict == FOUND else min(limit.distance, 4 * z)
-            distances = np.linspace(0, reach, _STEPS_A_SIDE + 1)[1:] if reach else np.zeros(0)
-            traced = self._ray(quantity, side).trace(distances) if reach else []
-            points += [(p.target[0], p.fall) for p in traced if p.sure and np.isfinite(p.fall)]
-        values, falls = np.array(sorted(points)).T
+            traced = self._ray(quantity, side, z).trace(reach, _STEPS_A_SIDE) if reach else []
+            points += [(p.target[0], p.fall) for p in traced if p.is_clear]
+        values, falls = np.reshape(sorted(points), (-1, 2)).T
         return values, estimate.loglik - falls / 2
 
     def region(self, entries: np.ndarray, z: float, count: int) -> list[Limit]:
@@ -174,18 +181,71 @@ class Profiler(NamedTuple):
 
     def _limit(self, quantity: Quantity, side: int, z: float) -> Limit:
         value, estimate = self._restriction(quantity).target, self.solution.estimate
-        if not np.isfinite(value).all():
-            return Limit(value * np.nan, FAILED, 0.0)
-        if not self._can_move(quantity):
+        if np.isfinite(value).all() and not self._can_move(quantity):
             return Limit(value, FOUND, 0.0)
-        if not isinstance(quantity, Component):
+        if isinstance(quantity, Component):
+            known = np.append(value, [mark.target for mark in self._landmarks(quantity, z)])
+            if (side * known == np.inf).any() or self._has_pole(quantity, side, z):
+                return Limit(np.array([side * np.inf]), UNBOUNDED, 0.0)
+            if not np.isfinite(known).any():
+                return Limit(value * np.nan, FAILED, 0.0)
+        else:
             bound = self._bounds(np.array([quantity]))[side > 0]
             runs = (
                 estimate.findings[quantity] == Finding.RUNS and side * estimate.drift[quantity] > 0
             )
             if runs or value == bound:
                 return Limit(bound, EDGE if np.isfinite(bound) else UNBOUNDED, 0.0)
-        return self._ray(quantity, side).limit(z)
+        return self._ray(quantity, side, z).limit(z)
+
+    def _landmarks(self, quantity: Component, z: float) -> list[Point]:
+        """Points halfway to the limits of the entries that are not regular, with the function's value.
+
+        On an edge or far out on a ridge, the curvature says nothing of how far a function can move,
+        or by which entries. These points do, and each is inside the function's limits too.
+        """
+        problem, estimate = self.solution.problem, self.solution.estimate
+        loose = np.flatnonzero(estimate.findings != Finding.NONE)
+        if not len(loose):
+            return []
+        function, row = quantity
+        plan = jax.device_get(problem.plan)
+        read = entries_read(function, problem.spec.layout, plan, estimate.theta)[row]
+        chosen = loose[np.argsort(~read[loose], kind="stable")][:_MOST_LANDMARKS].tolist()
+        points = [point for entry in chosen for point in self._inside(entry, z / 2)]
+        points += self._amid(points, z)
+        return [point._replace(target=function.expand(point.theta)[0][[row]]) for point in points]
+
+    def _amid(self, points: list[Point], z: float) -> list[Point]:
+        """Their mean, if it is inside the limits. A product may need several entries to move."""
+        if len(points) < 2:
+            return []
+        problem, theta = self.solution.problem, np.mean([point.theta for point in points], axis=0)
+        summit = refit.glance(problem, refit.own_plan(problem, theta))
+        mean = points[0]._replace(
+            theta=summit.theta, fall=2 * (self.solution.estimate.loglik - summit.value)
+        )
+        return [mean] if mean.root < z else []
+
+    def _has_pole(self, quantity: Component, side: int, z: float) -> bool:
+        """Whether a function grows without limit on the way from a landmark to the estimates.
+
+        A search stops short of a wall, so the value at the estimates is merely large.
+        """
+        theta, (function, row) = self.solution.estimate.theta, quantity
+        for mark in self._landmarks(quantity, z):
+            values = [function.expand(theta + t * (mark.theta - theta))[0][row] for t in _NEARING]
+            first, second = side * np.diff(values)
+            if second > 0.9 * first > _UNMOVED * abs(values[0]):
+                return True
+        return False
+
+    def _inside(self, entry: int, z: float) -> list[Point]:
+        """The points at an entry's limits, where it has any."""
+        if (entry, z) not in self._halfway:
+            points = (self._limit(entry, side, z).point for side in (-1, 1))
+            self._halfway[entry, z] = [point for point in points if point is not None]
+        return self._halfway[entry, z]
 
     def _through_entry(self, quantity: Component, z: float) -> Interval | None:
         """A monotone function of one entry takes that entry's limits, and needs no new program."""
@@ -215,25 +275,42 @@ class Profiler(NamedTuple):
         order = 1 if _ascends(values) else -1
         return Interval(values[[0, -1]][::order], (ends[::order][0], ends[::order][1]))
 
-    def _ray(self, quantity: Quantity, side: int) -> Ray:
-        bounds = np.array([-np.inf]), np.array([np.inf])
-        if not isinstance(quantity, Component):
+    def _ray(self, quantity: Quantity, side: int, z: float) -> Ray:
+        if isinstance(quantity, Component):
+            bounds = np.array([-np.inf]), np.array([np.inf])
+            origin, length = self._outset(quantity, side, z)
+        else:
             bounds = self._bounds(np.array([quantity]))
-        step = np.array([side * self._first_step(quantity)])
-        return Ray(self.solution, self._restriction(quantity), step, bounds, watchful=self.watchful)
+            origin, length = None, self._first_step(quantity)
+        restriction, step = self._restriction(quantity), np.array([side * length])
+        return Ray(self.solution, restriction, step, bounds, watchful=self.watchful, origin=origin)
+
+    def _outset(self, quantity: Component, side: int, z: float) -> tuple[Point | None, float]:
+        """The landmark furthest to one side of the estimate, if any is, and a first step."""
+        value = self.value(quantity)
+        marks = [mark for mark in self._landmarks(quantity, z) if np.isfinite(mark.target).all()]
+        values = np.array([mark.target[0] for mark in marks])
+        span = abs(values - value).max(initial=0) if np.isfinite(value) else np.inf
+        if np.isfinite(value) and span <= np.fmax(self._se(quantity), _UNMOVED * abs(value)):
+            return None, self._first_step(quantity)
+        furthest = marks[np.argmax(side * values)]
+        if np.isfinite(value) and side * (furthest.target[0] - value) < span / 100:
+            return None, span
+        # A runaway's value may be any number of times the size of its limit.
+        return furthest, next(x for x in (min(span, abs(values).max()), span, 1) if 0 < x < np.inf)
+
+    def _se(self, quantity: Quantity) -> float:
+        solution = self.solution._replace(meat=None)
+        jacobian = self._restriction(quantity).measure(solution.estimate.theta)[1]
+        return delta.spread(solution, jacobian).se.max()
 
     def _first_step(self, quantity: Quantity) -> float:
         """A standard error if there is one, and otherwise a part of the way back to the start."""
-        solution, restriction = self.solution._replace(meat=None), self._restriction(quantity)
-        value, jacobian = restriction.measure(solution.estimate.theta)
-        start = restriction.measure(solution.problem.spec.layout.start)[0]
-        lengths = [
-            delta.spread(solution, jacobian).se,
-            abs(value - start) / 8,
-            abs(value) / 8,
-            0.125,
-        ]
-        length = next(x for x in map(np.max, lengths) if 0 < x < np.inf)
+        restriction = self._restriction(quantity)
+        value = restriction.target[0]
+        way = abs(value - restriction.measure(self.solution.problem.spec.layout.start)[0][0])
+        lengths = self._se(quantity), way / 8 * (way > _UNMOVED * abs(value)), abs(value) / 8, 0.125
+        length = next(x for x in lengths if 0 < x < np.inf)
         if isinstance(quantity, Component):
             return length
         gaps = abs(np.array(self._bounds(np.array([quantity]))) - value)

@@ -1,21 +1,27 @@
 """Follow a profile outwards from the estimates, until it has fallen as far as a limit needs."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxmle._estimation.estimate import Finding
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference import refit
+from jaxmle._inference.course import BEYOND_NOISE, Course, Point
 from jaxmle._inference.evidence import has_supremum
-from jaxmle._inference.restriction import Restriction
+from jaxmle._inference.restriction import Restriction, Values
 from jaxmle._inference.wald import stride
 
 FOUND, EDGE, UNBOUNDED, FAILED = "found", "edge", "unbounded", "failed"
 
 _HIGHER = 1e-3  # a gain in log-likelihood that no inexactness of a search explains
 _LONGEST_LOG_STEP = 3.0
-_FURTHEST_LOG = 25.0
-_FURTHEST = 1e7  # in first steps, which are standard errors where there are any
+_BLURRED = 1e-2  # rounding of the log-likelihood that would move a limit by half a percent
+_WALD_LIKE = 3  # a root within this factor of the distance is on no asymptote
+_SAME_HEIGHT = 1e-3  # a step over a valley does not land so near the fall that it left
+_OFF_WALL = 1e-3  # the share of the way back to the fit's start, which is possible
+_AT_WALL = 1e-8  # the share of the way to a wall within which a bound, or zero, is that wall
 
 
 class HigherPoint(Exception):
@@ -29,24 +35,14 @@ class Limit(NamedTuple):
     target: np.ndarray
     verdict: str
     distance: float  # to which the profile was followed
-
-
-class Point(NamedTuple):
-    distance: float
-    target: np.ndarray
-    theta: np.ndarray
-    fall: float  # twice the loss of log-likelihood; infinite where the target is impossible
-    sure: bool = True  # otherwise the search stopped short, and the true fall may be less
-
-    @property
-    def root(self) -> float:
-        return np.sqrt(max(self.fall, 0))
+    point: Point | None = None  # the nearest to a limit that was found
 
 
 class Ray:
     """The profile as the target of a restriction moves by multiples of ``step`` from the estimates.
 
     It moves straight on the log or logit scale that ``bounds`` give, unless it starts on a bound.
+    Given ``origin``, a point inside the limit, it moves from there in place of the estimates.
     """
 
     def __init__(
@@ -57,43 +53,53 @@ class Ray:
         bounds: tuple[np.ndarray, np.ndarray],
         *,
         watchful: bool = True,
+        origin: Point | None = None,
     ):
         self._solution, self._restriction, self._watchful = solution, restriction, watchful
-        origin, (low, high) = restriction.target, bounds
+        self._origin = (origin or _summit_of(solution, restriction))._replace(distance=0.0)
+        value, (low, high) = self._origin.target, bounds
         self._length, self._side, self._bounds = abs(step), np.where(step < 0, -1, 1), bounds
         self._ahead = np.where(step < 0, low, high)
-        inside = (low < origin) & (origin < high)
+        inside = (low < value) & (value < high)
         self._bends = np.where(inside, low, -np.inf), np.where(inside, high, np.inf)
-        self._origin = Point(0.0, origin, solution.estimate.theta, 0.0)
-        self._inner, self._latest = [self._origin], self._origin.theta
         ends = np.array(self._bends)
-        # How fast the ray moves in logarithms, and how many of them the fit has already travelled.
-        self._rate = (self._length * (1 / abs(ends - origin)).sum(0)).max()
+        rate = (self._length * (1 / abs(ends - value)).sum(0)).max()
         with np.errstate(all="ignore"):
             start = restriction.measure(solution.problem.spec.layout.start)[0]
-            logs = abs(np.log(abs((ends - origin) / (ends - start))))
-        self._travelled = logs[np.isfinite(logs)].max(initial=0)
+            logs = abs(np.log(abs((ends - value) / (ends - start))))
+        self._inner = Course(self._origin, rate, logs[np.isfinite(logs)].max(initial=0))
+        self._latest = self._origin.theta
 
     def visit(self, distance: float) -> Point:
         """Maximise at one distance, from the nearest points already known to be on this profile."""
-        target = self._target(distance)
+        target, solution = self._target(distance), self._solution
+        impossible = Point(distance, target, self._origin.theta, np.inf, self._origin.loose)
         if not ((self._bounds[0] <= target) & (target <= self._bounds[1])).all():
-            return Point(distance, target, self._origin.theta, np.inf)
-        restriction = self._restriction._replace(target=target)
-        estimate = refit.first_maximum(self._solution, restriction, self._starts(target))[1]
-        loss = self._solution.estimate.loglik - estimate.loglik
-        if not np.isfinite(loss):
-            return Point(distance, target, self._origin.theta, np.inf)
-        self._watch(estimate.loglik, estimate.theta)
-        self._latest = estimate.theta
-        return Point(distance, target, estimate.theta, 2 * loss, bool(has_supremum(estimate)))
+            return impossible
+        point = self._maximise(impossible, self._starts(target))
+        if (start := self._second_start(point)) is not None:
+            again = self._maximise(impossible, [start])
+            point = again if again.is_clear else point
+        if self._is_blurred(point):
+            return impossible._replace(sure=False)
+        if np.isfinite(point.fall):
+            self._watch(solution.estimate.loglik - point.fall / 2, point.theta)
+            self._latest = point.theta
+        return point
 
-    def trace(self, distances: np.ndarray) -> list[Point]:
-        """The profile at increasing distances."""
+    def trace(self, reach: float, count: int) -> list[Point]:
+        """The profile at even steps out to a distance, and back from an origin to the estimates."""
+        gap = (self._origin.target - self._restriction.target)[0] / self._length[0]
+        back = np.fmin(abs(gap), reach) if self._origin.fall else 0
         points = []
-        for distance in distances:
-            points.append(self.visit(distance))
-            self._inner += points[-1:] * bool(np.isfinite(points[-1].fall))
+        for distances in (
+            np.linspace(0, reach, count + 1)[1:],
+            np.linspace(0, -back, count // 2)[:-1],
+        ):
+            del self._inner[1:]
+            for distance in distances if distances.any() else ():
+                points.append(self.visit(distance))
+                self._inner += points[-1:] * bool(np.isfinite(points[-1].fall))
         return points
 
     def limit(self, z: float) -> Limit:
@@ -106,28 +112,81 @@ class Ray:
             elif limit := self._close_in(point, z):
                 self._look_for_peaks()
                 return limit
-            if self._is_endless(z):
+            if self._inner.is_endless(z):
                 self._look_for_peaks()
-                end = np.where(self._length > 0, self._ahead, self._origin.target)
-                return Limit(end, EDGE if np.isfinite(end).all() else UNBOUNDED, point.distance)
+                return self._endless()
             distance = self._next(z)
         return self._failure()
 
+    def _maximise(self, impossible: Point, starts: list[np.ndarray]) -> Point:
+        """The maximum at the target of ``impossible``, if any start is possible there."""
+        solution, (distance, target) = self._solution, impossible[:2]
+        restriction = self._restriction._replace(target=target)
+        plan, estimate = refit.first_maximum(solution, restriction, starts)
+        fall = 2 * (solution.estimate.loglik - estimate.loglik)
+        if not np.isfinite(fall):
+            return impossible
+        theta = refit.short_of_edges(solution.problem, plan, estimate)
+        loose, sure = estimate.findings != Finding.NONE, bool(has_supremum(estimate))
+        return self._with_noise(Point(distance, target, theta, fall, loose, sure))
+
+    def _second_start(self, point: Point) -> np.ndarray | None:
+        """Another start, if rounding may be all that spoiled the search for ``point``."""
+        own = np.asarray(self._solution.problem.plan.chart.values)
+        last = self._inner.footholds()[-1]
+        if np.isinf(point.fall) and last.loose.any():
+            # A point that touches a wall is over it after the least change.
+            return last.theta + _OFF_WALL * (own - last.theta)
+        if point.loose.any() and self._is_blurred(point):
+            # A runaway that went on into rounding may stop short of it from further back.
+            return np.where(point.loose, own, last.theta)
+        return None
+
+    def _with_noise(self, point: Point) -> Point:
+        """Measure the rounding, unless the point is where a regular profile would have it."""
+        expected = point.distance / _WALD_LIKE < point.root < point.distance * _WALD_LIKE
+        if expected and not (point.loose | self._origin.loose).any():
+            return point
+        return point._replace(noise=refit.noise(self._solution.problem, point.theta))
+
+    def _is_blurred(self, point: Point) -> bool:
+        """Whether rounding, far worse than at the origin, could account for the fall."""
+        if point.noise < max(_BLURRED, (point.fall / 2) / BEYOND_NOISE**2):
+            return False
+        return point.noise > 10 * self._first_noise
+
+    @cached_property
+    def _first_noise(self) -> float:
+        return refit.noise(self._solution.problem, self._origin.theta)
+
     def _step_to(self, distance: float, z: float) -> Point:
-        """A step that lands inside, but far from its forecast, may have leapt a valley."""
+        """A step that lands inside, but far from its forecast, may have leapt a valley.
+
+        If much shorter steps miss as badly, it is the forecast that is at fault.
+        """
+        last, point = self._inner[-1], self.visit(distance)
+        first = point
+        for _ in range(5):
+            if point.root >= z or not self._leaps(point):
+                return point
+            point = self.visit(last.distance + (point.distance - last.distance) / 4)
+        return first if point.root < z and self._leaps(point) else point
+
+    def _leaps(self, point: Point) -> bool:
         last, se = self._inner[-1], self._solution._replace(meat=None).se
-        for _ in range(6):
-            point = self.visit(distance)
-            forecast = self._starts(point.target)[0]
-            miss, move = ((x - forecast)[se > 0] / se[se > 0] for x in (point.theta, last.theta))
-            if point.root >= z or np.linalg.norm(miss) < 1e-4 + np.linalg.norm(move) / 2:
-                break
-            distance = last.distance + (distance - last.distance) / 4
-        return point
+        if abs(point.fall - last.fall) < _SAME_HEIGHT and last is not self._origin:
+            return False
+        # Where an entry runs off, its value says only when the search gave up.
+        judged = (se > 0) & ~point.loose & ~last.loose
+        forecast = self._starts(point.target)[0]
+        miss, move = ((x - forecast)[judged] / se[judged] for x in (point.theta, last.theta))
+        return not np.linalg.norm(miss) < 1e-4 + np.linalg.norm(move) / 2
 
     def _watch(self, loglik: float, theta: np.ndarray) -> None:
-        gain = loglik - self._solution.estimate.loglik
-        if self._watchful and gain > _HIGHER + 1e-12 * abs(loglik):
+        gain = loglik - self._solution.estimate.loglik - _HIGHER - 1e-12 * abs(loglik)
+        if not (self._watchful and gain > 0):
+            return
+        if gain > BEYOND_NOISE * refit.noise(self._solution.problem, theta):
             raise HigherPoint(theta)
 
     def _look_for_peaks(self) -> None:
@@ -143,38 +202,41 @@ class Ray:
 
     def _starts(self, target: np.ndarray) -> list[np.ndarray]:
         """The forecast along the profile's tangent, and the last point."""
-        last = self._inner[-1]
-        if len(self._inner) == 1:
+        *earlier, last = self._inner.footholds()
+        if earlier:
+            before, i = earlier[-1], self._length.argmax()
+            onward = (target - last.target)[i] / ((last.target - before.target)[i] or np.inf)
+            move = np.where(last.loose | before.loose, 0, last.theta - before.theta)
+            starts = [last.theta + onward * move, last.theta]
+        elif last.fall:
+            starts = [last.theta]
+        else:
             restriction = self._restriction._replace(target=target)
-            return [refit.projection(self._solution, restriction), last.theta]
-        before, i = self._inner[-2], self._length.argmax()
-        onward = (target - last.target)[i] / ((last.target - before.target)[i] or np.inf)
-        return [last.theta + onward * (last.theta - before.theta), last.theta]
+            starts = [refit.projection(self._solution, restriction), last.theta]
+        return starts
 
     def _capped(self, distance: float) -> float:
-        last = self._inner[-1].distance
-        return min(distance, last + _LONGEST_LOG_STEP / self._rate if self._rate else np.inf)
+        last, rate = self._inner[-1].distance, self._inner.rate
+        return min(distance, last + _LONGEST_LOG_STEP / rate if rate else np.inf)
 
     def _next(self, z: float) -> float:
         """A secant step on the signed root, a little too long, so that it brackets the limit."""
         before, last = self._inner[-2:]
-        rise = (last.root - before.root) / (last.distance - before.distance)
+        rise = (last.root - before.root) / (last.distance - before.distance or np.inf)
         step = 1.02 * (z - last.root) / rise if rise > 0 else np.inf
         longest = 3 * (last.distance - before.distance)
         return self._capped(last.distance + min(max(step, 1e-4 * last.distance), longest))
 
-    def _is_endless(self, z: float) -> bool:
-        """Whether the profile has levelled out, or has gone as far as means anything."""
-        last = self._inner[-1]
-        if self._rate and last.distance * self._rate > _FURTHEST_LOG + self._travelled:
-            return True
-        stretch = min(0.75 * last.distance, 5 / self._rate if self._rate else np.inf)
-        since = sum(point.distance <= last.distance - stretch for point in self._inner) - 1
-        change = np.ptp([point.fall for point in self._inner[since:]])
-        level = change < min(1e-3, (z**2 - last.fall) / 100)
-        if level and last.fall > 1e-2:
-            return True
-        return not self._rate and last.distance > (1e4 if level else _FURTHEST)
+    def _outruns_arithmetic(self, outer: Point, z: float) -> bool:
+        """Whether rounding or overflow, and not the data, has cut short a profile that levels out.
+
+        A function's target may be impossible for another reason: its range can end there.
+        """
+        if np.isinf(outer.fall) and not outer.sure:
+            return self._inner.is_flat(z) or self._inner.nears_asymptote(z)
+        regular = outer.is_clear and (outer.loose <= self._origin.loose).all()
+        is_entry = isinstance(self._restriction, Values)
+        return is_entry and not regular and self._inner.nears_asymptote(z)
 
     def _close_in(self, outer: Point, z: float) -> Limit | None:
         """Narrow the bracket. None if its outer end was low only for want of a good start."""
@@ -183,9 +245,13 @@ class Ray:
             inner = self._inner[-1]
             guess = _secant(before, last, z)
             if last.sure and abs(last.root - z) < 1e-5 and before.sure:
-                return self._found(guess if np.isfinite(guess) else last.distance)
+                return self._found(last, guess if np.isfinite(guess) else last.distance)
+            if last.sure and abs(last.root - z) < 3 * last.noise:
+                return self._found(last, last.distance)
+            if self._outruns_arithmetic(outer, z):
+                return self._endless()
             narrow = _is_narrow(inner, outer)
-            doubtful = last is inner and not (outer.sure and np.isfinite(outer.fall))
+            doubtful = last is inner and not outer.is_clear
             if narrow or doubtful:
                 again = self._step_to(outer.distance, z)
                 if again.root >= z:
@@ -195,9 +261,9 @@ class Ray:
                     if again.distance == outer.distance:
                         return None
             if narrow:
-                if np.isfinite(outer.fall):
-                    return self._found(inner.distance) if outer.sure else self._failure()
-                return self._wall(inner)
+                if not outer.sure:
+                    return self._failure()
+                return self._found(inner, inner.distance) if outer.is_clear else self._wall(inner)
             if not inner.distance < guess < outer.distance or turn % 8 == 7:
                 guess = (inner.distance + outer.distance) / (2 if inner.distance else 4)
             before, last = last, self._step_to(guess, z)
@@ -207,16 +273,29 @@ class Ray:
                 outer = last
         return self._failure()
 
-    def _found(self, distance: float) -> Limit:
-        return Limit(self._target(distance), FOUND, distance)
+    def _found(self, point: Point, distance: float) -> Limit:
+        return Limit(self._target(distance), FOUND, distance, point)
+
+    def _endless(self) -> Limit:
+        end = np.where(self._length > 0, self._ahead, self._origin.target)
+        return Limit(end, EDGE if np.isfinite(end).all() else UNBOUNDED, self._inner[-1].distance)
 
     def _failure(self) -> Limit:
         return Limit(self._origin.target * np.nan, FAILED, self._inner[-1].distance)
 
     def _wall(self, last: Point) -> Limit:
-        """The last possible target: the bound itself, if that is what the ray ran into."""
-        close = abs(self._ahead - last.target) < 1e-8 * abs(last.target - self._origin.target)
-        return Limit(np.where(close, self._ahead, last.target), EDGE, last.distance)
+        """The last possible target: the bound itself, or zero, if that is what the ray ran into."""
+        target, near = last.target, _AT_WALL * abs(last.target - self._origin.target)
+        near = np.maximum(near, _AT_WALL**2 * self._length)
+        for end in (0.0, self._ahead):
+            target = np.where(abs(end - last.target) < near, end, target)
+        return Limit(target, EDGE, last.distance)
+
+
+def _summit_of(solution: Solution, restriction: Restriction) -> Point:
+    problem, estimate = solution.problem, solution.estimate
+    theta = refit.short_of_edges(problem, problem.plan, estimate)
+    return Point(0.0, restriction.target, theta, 0.0, estimate.findings != Finding.NONE)
 
 
 def _secant(one: Point, other: Point, z: float) -> float:

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxmle._estimation import covariance
 from jaxmle._estimation.climb import Summit
-from jaxmle._estimation.estimate import Estimate, Status
+from jaxmle._estimation.diagnosis.terrain import Spot, Terrain
+from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import conclude, newton, unreviewed
 from jaxmle._estimation.plan import Plan, plan_from
 from jaxmle._estimation.problem import Problem, Solution
@@ -106,11 +107,14 @@ def restricted(solution: Solution, restriction: Restriction, *starts: np.ndarray
 
 def _plans(restriction: Restriction, starts: Sequence[np.ndarray]) -> Iterator[Plan]:
     """Searches from each start. An entry on its edge starts afresh."""
-    yield (first := restriction.plan(starts[0]))
-    yield from map(restriction.plan, starts[1:])
+    plans = []
+    for start in starts:
+        plans.append(restriction.plan(start))
+        yield plans[-1]
     if isinstance(restriction, Equations):
         # The coordinates that were solved for may be unable to reach the target alone.
-        yield restriction.plan(starts[0], avoid=~first.free)
+        for start, plan in zip(starts[:2], plans, strict=False):
+            yield restriction.plan(start, avoid=~plan.free)
 
 
 def _approach(problem: Problem, restriction: Restriction, theta: np.ndarray) -> np.ndarray:
@@ -132,11 +136,44 @@ def glance(problem: Problem, plan: Plan) -> Summit:
     return _climb(problem, plan._replace(max_steps=np.int64(0)))[1]
 
 
+def short_of_edges(problem: Problem, plan: Plan, estimate: Estimate) -> np.ndarray:
+    """The point where a search stopped, before any entry was put on its edge."""
+    if not (estimate.findings == Finding.EDGE).any():
+        return estimate.theta
+    return glance(problem, plan._replace(start=estimate.u)).theta
+
+
+def noise(problem: Problem, theta: np.ndarray) -> float:
+    """The rounding error of the log-likelihood at ``theta``.
+
+    Every entry moves in measuring it: terms that cancel may depend on a held entry alone.
+    """
+    plan = own_plan(problem, theta)
+    with np.errstate(all="ignore"):
+        return float(Spot(_Glimpsed(problem, plan), glance(problem, plan), plan.free).noise)
+
+
+class _Glimpsed(Terrain):
+    """A terrain whose heights come from the fit's own program, so that nothing is compiled."""
+
+    def __init__(self, problem: Problem, plan: Plan):
+        super().__init__(problem.spec.likelihood, problem.data.sample, plan)
+        self._problem = problem
+
+    def height(self, u: np.ndarray) -> float:
+        return glance(self._problem, self.plan._replace(start=u)).value
+
+
 def released(problem: Problem, theta: np.ndarray) -> tuple[Plan, Summit]:
     """A search from ``theta`` under the fit's own restrictions alone."""
+    return _climb(problem, own_plan(problem, theta))
+
+
+def own_plan(problem: Problem, theta: np.ndarray) -> Plan:
+    """The plan of the fit, started from ``theta``."""
     base = jax.device_get(problem.plan)
     theta = np.where(base.chart.held, base.chart.values, theta)
-    return _climb(problem, plan_from(problem.spec.layout, theta, base.chart.held, base.max_steps))
+    return plan_from(problem.spec.layout, theta, base.chart.held, base.max_steps)
 
 
 def refitted(solution: Solution, theta: np.ndarray) -> Solution:

@@ -1,8 +1,10 @@
-"""The points of a profile that are known to be inside its limit, and what their course foretells."""
+"""The points of a profile that are inside its limit, and what their course foretells."""
 
 from typing import NamedTuple
 
 import numpy as np
+
+from jaxmle._estimation.estimate import Finding
 
 _LEVEL = 1e-3  # a change of the fall that counts as none
 _FELT = 1e-5  # a fall that no inexactness of a search explains
@@ -23,13 +25,18 @@ class Point(NamedTuple):
     target: np.ndarray
     theta: np.ndarray  # where the search stopped, which is just short of any edge
     fall: float  # twice the loss of log-likelihood; infinite where the target is impossible
-    loose: np.ndarray  # the entries that are on an edge, run off, or are otherwise not regular
+    findings: np.ndarray
     sure: bool = True  # otherwise the search stopped short or was lost in rounding
     noise: float = 0.0  # the rounding error of the log-likelihood, where it was measured
 
     @property
     def root(self) -> float:
         return np.sqrt(max(self.fall, 0))
+
+    @property
+    def loose(self) -> np.ndarray:
+        """The entries that are on an edge, run off, or are otherwise not regular."""
+        return self.findings != Finding.NONE
 
     @property
     def is_clear(self) -> bool:
@@ -56,7 +63,7 @@ class Course(list[Point]):
         last, rate = self[-1], self.rate
         if rate and last.distance * rate > _FURTHEST_LOG + self._travelled:
             return True
-        change = self._recent_change()
+        change = self._change_over(0.75, _LOG_STRETCH)
         level = change < min(_LEVEL, (z**2 - last.fall) / 100)
         # A profile that has not yet begun to fall is level too, but its changes are still growing.
         unfelt = _FELT + BEYOND_NOISE * max(point.noise for point in self)
@@ -66,8 +73,10 @@ class Course(list[Point]):
         return not rate and last.distance > (_FURTHEST_LEVEL if level else _FURTHEST)
 
     def is_flat(self, z: float) -> bool:
-        """Whether the last stretch fell by only a small part of what is left to the cutoff."""
-        return len(self) > 1 and self._recent_change() < (z**2 - self[-1].fall) / 10
+        """Whether the last half of the way added little to the fall, and is far from the cutoff."""
+        change, last = self._change_over(0.5, _LOG_STRETCH / 2), self[-1]
+        slowed = change < max(last.fall / 2, _LEVEL + 10 * last.noise)
+        return len(self) > 1 and slowed and change < (z**2 - last.fall) / 10
 
     def nears_asymptote(self, z: float) -> bool:
         """Whether the fall slows as a power of the distance, to a limit well short of the cutoff.
@@ -77,8 +86,7 @@ class Course(list[Point]):
         places, falls = [np.inf], []
         for point in reversed(self[1:]):
             x = np.log(point.distance) + self.rate * point.distance
-            regular = point.sure and (point.loose <= self[0].loose).all()
-            if regular and x < places[-1] - _LOG_SPACING:
+            if point.sure and x < places[-1] - _LOG_SPACING:
                 places.append(x)
                 falls.append(point.fall)
         if len(falls) < 3 or not falls[1] > falls[2] + _LEVEL:
@@ -87,8 +95,9 @@ class Course(list[Point]):
         decay = 2 * np.log(before / max(last, _FELT * before)) / (places[1] - places[3])
         return bool(decay > _SLOWEST_DECAY and last / decay < (z**2 - falls[0]) / 2)
 
-    def _recent_change(self) -> float:
+    def _change_over(self, share: float, logs: float) -> float:
+        """The range of the fall over the last ``share`` of the way, or its last ``logs``."""
         distance = self[-1].distance
-        stretch = min(0.75 * distance, _LOG_STRETCH / self.rate if self.rate else np.inf)
+        stretch = min(share * distance, logs / self.rate if self.rate else np.inf)
         since = sum(point.distance <= distance - stretch for point in self) - 1
         return float(np.ptp([point.fall for point in self[since:]]))

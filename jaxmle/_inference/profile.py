@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -156,6 +157,14 @@ class Profiler:
         moves = allowed_moves(problem.spec.layout, np.asarray(problem.plan.chart.held), entries)
         return len(independent(moves)[0])
 
+    @cached_property
+    def _top(self) -> np.ndarray:
+        """The estimates. If one runs off, another may near its edge in step, and is kept short."""
+        problem, estimate = self.solution.problem, self.solution.estimate
+        if (estimate.findings == Finding.RUNS).any():
+            return refit.short_of_edges(problem, problem.plan, estimate)
+        return estimate.theta
+
     def _can_move(self, quantity: Quantity) -> bool:
         problem, theta = self.solution.problem, self.solution.estimate.theta
         layout, plan = problem.spec.layout, jax.device_get(problem.plan)
@@ -199,7 +208,7 @@ class Profiler:
         return self._ray(quantity, side, z).limit(z)
 
     def _landmarks(self, quantity: Component, z: float) -> list[Point]:
-        """Points halfway to the limits of the entries that are not regular, with the function's value.
+        """Points halfway to the limits of the irregular entries, with the function's values.
 
         On an edge or far out on a ridge, the curvature says nothing of how far a function can move,
         or by which entries. These points do, and each is inside the function's limits too.
@@ -220,25 +229,29 @@ class Profiler:
         """Their mean, if it is inside the limits. A product may need several entries to move."""
         if len(points) < 2:
             return []
-        problem, theta = self.solution.problem, np.mean([point.theta for point in points], axis=0)
-        summit = refit.glance(problem, refit.own_plan(problem, theta))
-        mean = points[0]._replace(
-            theta=summit.theta, fall=2 * (self.solution.estimate.loglik - summit.value)
-        )
-        return [mean] if mean.root < z else []
+        theta = np.mean([point.theta for point in points], axis=0)
+        mean = points[0]._replace(theta=theta, fall=self._fall_at(theta))
+        return [mean] if mean.fall < z**2 else []
 
     def _has_pole(self, quantity: Component, side: int, z: float) -> bool:
         """Whether a function grows without limit on the way from a landmark to the estimates.
 
         A search stops short of a wall, so the value at the estimates is merely large.
         """
-        theta, (function, row) = self.solution.estimate.theta, quantity
+        function, row = quantity
         for mark in self._landmarks(quantity, z):
-            values = [function.expand(theta + t * (mark.theta - theta))[0][row] for t in _NEARING]
+            way = self._top + np.outer(_NEARING, mark.theta - self._top)
+            values = [function.expand(theta)[0][row] for theta in way]
             first, second = side * np.diff(values)
-            if second > 0.9 * first > _UNMOVED * abs(values[0]):
+            grows = second > 0.9 * first > _UNMOVED * abs(values[0])
+            if grows and self._fall_at(way[1]) < z**2:
                 return True
         return False
+
+    def _fall_at(self, theta: np.ndarray) -> float:
+        problem = self.solution.problem
+        height = refit.glance(problem, refit.own_plan(problem, theta)).value
+        return 2 * (self.solution.estimate.loglik - height)
 
     def _inside(self, entry: int, z: float) -> list[Point]:
         """The points at an entry's limits, where it has any."""
@@ -320,7 +333,7 @@ class Profiler:
         if not isinstance(quantity, Component):
             return self._values(np.array([quantity]))
         problem, rows = self.solution.problem, np.array([quantity.row])
-        target = quantity.function.expand(self.solution.estimate.theta)[0][rows]
+        target = quantity.function.expand(self._top)[0][rows]
         plan = jax.device_get(problem.plan)
         return Equations(problem.spec, plan, quantity.function, rows, target, self.solution.se)
 

@@ -1,5 +1,6 @@
 """Follow a profile outwards from the estimates, until it has fallen as far as a limit needs."""
 
+from bisect import insort
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ _LONGEST_LOG_STEP = 3.0
 _BLURRED = 1e-2  # rounding of the log-likelihood that would move a limit by half a percent
 _WALD_LIKE = 3  # a root within this factor of the distance is on no asymptote
 _SAME_HEIGHT = 1e-3  # a step over a valley does not land so near the fall that it left
+_ROUGH = 1e-3  # rounding that is worth another search
+_RETREATS = (1, 0.5, 0.25, 0.1)  # shares of a runaway's way back to the fit's start
+_JUST_BEYOND = 1e-3  # in first steps
 _OFF_WALL = 1e-3  # the share of the way back to the fit's start, which is possible
 _AT_WALL = 1e-8  # the share of the way to a wall within which a bound, or zero, is that wall
 
@@ -73,13 +77,16 @@ class Ray:
     def visit(self, distance: float) -> Point:
         """Maximise at one distance, from the nearest points already known to be on this profile."""
         target, solution = self._target(distance), self._solution
-        impossible = Point(distance, target, self._origin.theta, np.inf, self._origin.loose)
+        impossible = Point(distance, target, self._origin.theta, np.inf, self._origin.findings)
         if not ((self._bounds[0] <= target) & (target <= self._bounds[1])).all():
             return impossible
         point = self._maximise(impossible, self._starts(target))
-        if (start := self._second_start(point)) is not None:
+        for start in self._second_starts(point):
             again = self._maximise(impossible, [start])
-            point = again if again.is_clear else point
+            if again.is_clear and (np.isinf(point.fall) or again.noise < point.noise):
+                point = again
+            if not self._is_noisier(point, _ROUGH):
+                break
         if self._is_blurred(point):
             return impossible._replace(sure=False)
         if np.isfinite(point.fall):
@@ -127,20 +134,20 @@ class Ray:
         if not np.isfinite(fall):
             return impossible
         theta = refit.short_of_edges(solution.problem, plan, estimate)
-        loose, sure = estimate.findings != Finding.NONE, bool(has_supremum(estimate))
-        return self._with_noise(Point(distance, target, theta, fall, loose, sure))
+        sure = bool(has_supremum(estimate))
+        return self._with_noise(Point(distance, target, theta, fall, estimate.findings, sure))
 
-    def _second_start(self, point: Point) -> np.ndarray | None:
-        """Another start, if rounding may be all that spoiled the search for ``point``."""
-        own = np.asarray(self._solution.problem.plan.chart.values)
+    def _second_starts(self, point: Point) -> list[np.ndarray]:
+        """Other starts, if rounding may be all that spoiled the search for ``point``."""
         last = self._inner.footholds()[-1]
+        back = np.asarray(self._solution.problem.plan.chart.values) - last.theta
         if np.isinf(point.fall) and last.loose.any():
             # A point that touches a wall is over it after the least change.
-            return last.theta + _OFF_WALL * (own - last.theta)
-        if point.loose.any() and self._is_blurred(point):
-            # A runaway that went on into rounding may stop short of it from further back.
-            return np.where(point.loose, own, last.theta)
-        return None
+            return [last.theta + _OFF_WALL * back]
+        if (loose := point.loose | last.loose).any() and self._is_noisier(point, _ROUGH):
+            # How far a runaway goes on into rounding is a matter of chance.
+            return [last.theta + share * back * loose for share in _RETREATS]
+        return []
 
     def _with_noise(self, point: Point) -> Point:
         """Measure the rounding, unless the point is where a regular profile would have it."""
@@ -150,10 +157,12 @@ class Ray:
         return point._replace(noise=refit.noise(self._solution.problem, point.theta))
 
     def _is_blurred(self, point: Point) -> bool:
-        """Whether rounding, far worse than at the origin, could account for the fall."""
-        if point.noise < max(_BLURRED, (point.fall / 2) / BEYOND_NOISE**2):
-            return False
-        return point.noise > 10 * self._first_noise
+        """Whether rounding could account for the fall."""
+        return self._is_noisier(point, max(_BLURRED, point.fall / BEYOND_NOISE**2))
+
+    def _is_noisier(self, point: Point, noise: float) -> bool:
+        """Whether rounding exceeds ``noise``, and is not just what the formula has everywhere."""
+        return point.noise > noise and point.noise > 10 * self._first_noise
 
     @cached_property
     def _first_noise(self) -> float:
@@ -227,29 +236,47 @@ class Ray:
         longest = 3 * (last.distance - before.distance)
         return self._capped(last.distance + min(max(step, 1e-4 * last.distance), longest))
 
-    def _outruns_arithmetic(self, outer: Point, z: float) -> bool:
-        """Whether rounding or overflow, and not the data, has cut short a profile that levels out.
+    def _end_of_arithmetic(self, outer: Point, z: float) -> Limit | None:
+        """The limit, if rounding or overflow and not the data has cut short a level profile."""
+        blurred = np.isinf(outer.fall) and not outer.sure
+        if not isinstance(self._restriction, Values):
+            # The range of a function may end, and may do so at the very asymptote.
+            if not blurred:
+                return None
+            beyond = self.visit(outer.distance * (1 + _JUST_BEYOND) + _JUST_BEYOND)
+            if np.isinf(beyond.fall) and beyond.sure:
+                return self._wall(outer, abs(beyond.target - outer.target))
+        if blurred and len(self._inner) > 1:
+            self._look_back()
+        level = (blurred and self._inner.is_flat(z)) or self._inner.nears_asymptote(z)
+        return self._endless() if level else None
 
-        A function's target may be impossible for another reason: its range can end there.
-        """
-        if np.isinf(outer.fall) and not outer.sure:
-            return self._inner.is_flat(z) or self._inner.nears_asymptote(z)
-        regular = outer.is_clear and (outer.loose <= self._origin.loose).all()
-        is_entry = isinstance(self._restriction, Values)
-        return is_entry and not regular and self._inner.nears_asymptote(z)
+    def _look_back(self) -> None:
+        """Long steps may have left no point by which to judge the last half of the way."""
+        distance = self._inner[-1].distance
+        if not any(distance / 4 < point.distance <= distance / 2 for point in self._inner):
+            point = self.visit(distance / 2)
+            if point.is_clear:
+                insort(self._inner, point, key=lambda each: each.distance)
+
+    def _is_crossing(self, outer: Point) -> bool:
+        """Whether the data put this point beyond the limit, and no wall that the search met."""
+        walled = (outer.findings == Finding.KINK) & ~self._origin.loose
+        return outer.is_clear and not walled.any()
 
     def _close_in(self, outer: Point, z: float) -> Limit | None:
         """Narrow the bracket. None if its outer end was low only for want of a good start."""
-        before, last = self._inner[-1], outer
+        before, last, crosses = self._inner[-1], outer, False
         for turn in range(400):
             inner = self._inner[-1]
             guess = _secant(before, last, z)
             if last.sure and abs(last.root - z) < 1e-5 and before.sure:
                 return self._found(last, guess if np.isfinite(guess) else last.distance)
-            if last.sure and abs(last.root - z) < 3 * last.noise:
+            if last.sure and abs(last.root - z) < 3 * max(last.noise, before.noise):
                 return self._found(last, last.distance)
-            if self._outruns_arithmetic(outer, z):
-                return self._endless()
+            crosses |= self._is_crossing(outer)
+            if not crosses and (limit := self._end_of_arithmetic(outer, z)):
+                return limit
             narrow = _is_narrow(inner, outer)
             doubtful = last is inner and not outer.is_clear
             if narrow or doubtful:
@@ -263,7 +290,11 @@ class Ray:
             if narrow:
                 if not outer.sure:
                     return self._failure()
-                return self._found(inner, inner.distance) if outer.is_clear else self._wall(inner)
+                return (
+                    self._found(inner, inner.distance)
+                    if outer.is_clear
+                    else self._wall(inner, _AT_WALL * abs(inner.target - self._origin.target))
+                )
             if not inner.distance < guess < outer.distance or turn % 8 == 7:
                 guess = (inner.distance + outer.distance) / (2 if inner.distance else 4)
             before, last = last, self._step_to(guess, z)
@@ -283,10 +314,9 @@ class Ray:
     def _failure(self) -> Limit:
         return Limit(self._origin.target * np.nan, FAILED, self._inner[-1].distance)
 
-    def _wall(self, last: Point) -> Limit:
-        """The last possible target: the bound itself, or zero, if that is what the ray ran into."""
-        target, near = last.target, _AT_WALL * abs(last.target - self._origin.target)
-        near = np.maximum(near, _AT_WALL**2 * self._length)
+    def _wall(self, last: Point, near: np.ndarray) -> Limit:
+        """The last possible target: the bound itself, or zero, if that is so ``near``."""
+        target, near = last.target, np.maximum(near, _AT_WALL**2 * self._length)
         for end in (0.0, self._ahead):
             target = np.where(abs(end - last.target) < near, end, target)
         return Limit(target, EDGE, last.distance)
@@ -295,7 +325,7 @@ class Ray:
 def _summit_of(solution: Solution, restriction: Restriction) -> Point:
     problem, estimate = solution.problem, solution.estimate
     theta = refit.short_of_edges(problem, problem.plan, estimate)
-    return Point(0.0, restriction.target, theta, 0.0, estimate.findings != Finding.NONE)
+    return Point(0.0, restriction.target, theta, 0.0, estimate.findings)
 
 
 def _secant(one: Point, other: Point, z: float) -> float:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxmle._likelihood.law import kin, rows, traced
+from jaxmle._likelihood.law import crowding, kin, rows, traced
 from jaxmle._likelihood.law.kin import Placement, Probes
-from jaxmle._likelihood.law.response import Response, pick_atom
+from jaxmle._likelihood.law.response import Response, off_atoms, pick_atom
 from jaxmle._likelihood.law.survey import Patch, Survey, survey_of
 from jaxmle._likelihood.law.uniforms import uniforms
 from jaxmle._numerics.arrays import Array, namespace
@@ -41,9 +41,12 @@ class Drawers:
     def __init__(self, response: Response) -> None:
         self._response, self._name = response, response.density.response
 
-    def fixed(self, theta: Array, columns: Columns, n: int, normalise: bool) -> Partial:
+    def fixed(
+        self, theta: Array, columns: Columns, n: int, normalise: bool, pooled: int
+    ) -> Partial:
         """``key -> drawn columns``, by the quickest means that these rows allow."""
         survey, index = survey_of(self._response, theta, columns, n, normalise=normalise)
+        survey.require_drawable(np.bincount(index), pooled)
         if survey.size > _FEW_ROWS and (kinship := kin.find(survey)):
             placement = Placement(*(field[index] for field in kinship.placement))
             return _bind(self._shifted, kinship.table, placement)
@@ -52,11 +55,12 @@ class Drawers:
             return _bind(self._tabled, tables, index)
         return _bind(_with_columns, self._row_by_row(survey), columns)
 
-    def fresh(self, theta: Array, sample: Columns, normalise: bool) -> Partial:
+    def fresh(self, theta: Array, sample: Columns, normalise: bool, pooled: int) -> Partial:
         """``(key, columns) -> drawn columns``, quickest for columns like those of ``sample``."""
-        survey, _ = survey_of(
+        survey, index = survey_of(
             self._response, theta, sample, rows.length(sample, 1), normalise=normalise
         )
+        survey.require_drawable(np.bincount(index), pooled)
         if kinship := kin.find(survey):
             origin, scale = kinship.placement
             design = _design(survey.columns)
@@ -69,7 +73,7 @@ class Drawers:
     def traced(self, theta: Array, columns: Columns, n: int) -> Partial:
         """``key -> drawn columns``, where no numbers are at hand to make a table from."""
         columns = columns or {"": np.zeros((n, 0))}  # which carries the number of rows
-        return Partial(_with_columns, Partial(self._marched, theta), columns)
+        return Partial(_with_columns, Partial(self._unless_crowded, theta), columns)
 
     def _row_by_row(self, survey: Survey) -> Partial:
         return _bind(self._summed if _has_small_counts(survey) else self._marched, survey.theta)
@@ -117,6 +121,19 @@ class Drawers:
 
     def _marched(self, theta: Array, key: Array, columns: Columns) -> Columns:
         return {self._name: traced.draw(self._response, theta, *self._inputs(key, columns))}
+
+    def _unless_crowded(self, theta: Array, key: Array, columns: Columns) -> Columns:
+        """Marched draws, which are NaN where the host would have refused to make them."""
+        response, y = self._response, self._marched(theta, key, columns)[self._name]
+        if not response.known_kind.continuous:
+            return {self._name: y}
+        theta, columns = jax.lax.stop_gradient((theta, self._inputs(key, columns)[1]))
+        low, high, atoms = response.extents(theta, columns, len(y))
+        crowd = crowding.at_ends(
+            lambda y: response.grid(None, theta, columns, off_atoms(y, atoms))[0], low, high
+        )
+        spoiled = crowding.spoils_draws(crowd.mass.sum(axis=1), np.ones(len(y)))
+        return {self._name: jnp.where(spoiled, jnp.nan, y)}
 
     def _inputs(self, key: Array, columns: Columns) -> tuple[Array, Columns]:
         columns = jax.tree.map(jnp.asarray, self._response.covariates(columns))

@@ -52,15 +52,25 @@ class Law:
     def __init__(self, density: Density) -> None:
         self.density = density
 
-    def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
+    def drawer(
+        self, theta: Array, columns: Columns, n: int, *, normalise: bool = False, pooled: int = 1
+    ) -> Partial:
         """``key -> drawn columns``, to pass into ``jit``. A draw that would be inexact is NaN.
 
         A total mass other than 1 raises ``WrongMass``, unless ``normalise`` divides by it.
+        Mass that floats would clip against an end is refused if it would show in a sample, or in
+        a mean over ``pooled`` samples.
         """
         raise self._undeclared()
 
     def fresh_drawer(
-        self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
+        self,
+        theta: Array,
+        sample: Columns,
+        n: int | None = None,
+        *,
+        normalise: bool = False,
+        pooled: int = 1,
     ) -> Partial:
         """``(key, columns) -> drawn columns``, for columns like those of ``sample``.
 

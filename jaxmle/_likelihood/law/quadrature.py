@@ -48,22 +48,32 @@ class QuadratureLaw(Law):
         self._fixed_drawer = Recent(self._drawers.fixed)
         self._recent_information = Recent(self._information)
 
-    def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
+    def drawer(
+        self, theta: Array, columns: Columns, n: int, *, normalise: bool = False, pooled: int = 1
+    ) -> Partial:
         columns = self._response.covariates(columns)
         if is_traced(theta, columns):
             return self._drawers.traced(theta, columns, n)
         with _on_host():
-            return self._fixed_drawer(theta, columns, n, normalise)
+            return self._fixed_drawer(theta, columns, n, normalise, pooled)
 
     @_on_host()
     def fresh_drawer(
-        self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
+        self,
+        theta: Array,
+        sample: Columns,
+        n: int | None = None,
+        *,
+        normalise: bool = False,
+        pooled: int = 1,
     ) -> Partial:
         columns = self._response.covariates(sample)
         if not columns:
-            drawer = self.drawer(theta, {}, rows.length(sample, n), normalise=normalise)
+            drawer = self.drawer(
+                theta, {}, rows.length(sample, n), normalise=normalise, pooled=pooled
+            )
             return Partial(_ignore_columns, drawer)
-        return self._drawers.fresh(theta, columns, normalise)
+        return self._drawers.fresh(theta, columns, normalise, pooled)
 
     @_on_host()
     def expect(

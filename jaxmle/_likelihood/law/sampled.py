@@ -84,11 +84,19 @@ class _DrawsBySampler(Law):
         self._sampler = sampler
         self._also_reads(sampler.signature, sampler.supplied)
 
-    def drawer(self, theta: Array, columns: Columns, n: int, *, normalise: bool = False) -> Partial:
+    def drawer(
+        self, theta: Array, columns: Columns, n: int, *, normalise: bool = False, pooled: int = 1
+    ) -> Partial:
         return self._sampler.drawer(theta, columns, n)
 
     def fresh_drawer(
-        self, theta: Array, sample: Columns, n: int | None = None, *, normalise: bool = False
+        self,
+        theta: Array,
+        sample: Columns,
+        n: int | None = None,
+        *,
+        normalise: bool = False,
+        pooled: int = 1,
     ) -> Partial:
         return self._sampler.fresh_drawer(theta, sample, n)
 

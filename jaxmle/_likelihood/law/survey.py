@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmle._likelihood.law import crowding
 from jaxmle._likelihood.law import rows as tables
 from jaxmle._likelihood.law.interface import RowFunction, WrongMass
 from jaxmle._likelihood.law.response import (
@@ -31,6 +32,8 @@ MASS_TOLERANCE = 1e-5
 ERROR_TOLERANCE = 1e-6
 _MISSING = 1e-8  # mass that is worth a search
 _FEW_ROWS = 64
+_CROWDED_ROWS = 64  # whose total mass is checked before they are blamed
+_EXPLAINS = 3  # an error of the mass, up to this many times what floats lose
 _WIDTH = 20  # points of one row in the compiled grid
 
 
@@ -139,6 +142,25 @@ class Survey:
             _check_values(patch)
             yield patch
 
+    def require_drawable(self, counts: Array, pooled: int = 1) -> None:
+        """Refuse to draw these many of each row, if floats would clip too many against an end."""
+        if not self.kind.continuous:
+            return
+        rows = np.arange(self.size)
+        extent = self.extents(rows)
+        if not np.isfinite([extent.low, extent.high]).any():
+            return
+        crowd = crowding.at_ends(self.log_density(rows, extent), extent.low, extent.high)
+        if not (self.normalise or crowding.spoils_draws(crowd.mass.sum(axis=1), counts, pooled)):
+            return
+        # These are shares only of a total of 1, and any other total is the fault to report.
+        totals = np.full(self.size, np.inf if self.normalise else 1.0)
+        for patch in self.patches(np.argsort(-crowd.mass.sum(axis=1))[:_CROWDED_ROWS]):
+            totals[patch.rows] = patch.mass
+        crowd = crowd._replace(mass=crowd.mass / totals[:, None])
+        if crowding.spoils_draws(shares := crowd.mass.sum(axis=1), counts, pooled):
+            raise crowd.refusal(worst := int(shares.argmax()), self._where(worst))
+
     def extents(self, rows: Array) -> Extent:
         return self.response.host_extents(self.theta, tables.take(self.columns, rows), len(rows))
 
@@ -226,6 +248,7 @@ class Survey:
         mass = np.where(patch.integral.error[:, 0] < np.inf, patch.mass, np.inf)
         worst = np.argmax(np.nan_to_num(np.abs(np.log(mass)), nan=np.inf))
         if not abs(np.log(mass[worst])) < (np.inf if self.normalise else MASS_TOLERANCE):
+            self._blame_floats(patch.take(np.arange(len(mass)) == worst))
             raise WrongMass(
                 f"The total mass of logpdf over the support is {mass[worst]:.7g}, not 1"
                 f"{self._where(patch.rows[worst])}. Check that logpdf has all of its constants, "
@@ -236,6 +259,24 @@ class Survey:
         if patch.integral.error[:, 0].max() > MASS_TOLERANCE:
             raise InputError("logpdf is too rough to integrate. Give Model a sampler= instead.")
         return patch
+
+    def _blame_floats(self, patch: Patch) -> None:
+        """Refuse a row whose mass is off by about what floats cannot hold: logpdf may be right."""
+        if patch.line is None:
+            return
+        (low, high, _), panels, chart = patch.extent, patch.integral.panels, patch.line.chart
+        log_density = self.log_density(patch.rows, patch.extent)
+        tails = crowding.in_tails(log_density, low, high)
+        if patch.integral.error[0, 0] == np.inf and _MISSING / 100 < tails.mass.sum() < _EXPLAINS:
+            raise tails.refusal(0, self._where(patch.rows[0]))
+        if not self.kind.continuous:
+            return
+        points = np.hstack([chart.center, chart.point(panels.start[None])])
+        densest = points[:, [np.nan_to_num(log_density(points), nan=-np.inf).argmax()]]
+        pole = crowding.at_pole(log_density, densest, chart.width)
+        for crowd in crowding.at_ends(log_density, low, high), pole:
+            if abs(patch.mass[0] - 1) / _EXPLAINS < crowd.mass.sum() < 1:
+                raise crowd.refusal(0, self._where(patch.rows[0]))
 
     def _where(self, row: int) -> str:
         with np.printoptions(threshold=6):

@@ -15,7 +15,7 @@ _LOG_SPACING = np.log(8.0)
 _LOG_FARTHEST = 230.0  # 1e100 widths, where an inverse cube has yet to underflow
 
 
-def nudged(y: Array, side: float) -> Array:
+def nudged(y: Array, side: Array) -> Array:
     """A float just to one side of ``y``, and not a subnormal one, which XLA takes for 0."""
     xp = namespace(y)
     return y + side * xp.clip(xp.abs(y) * 1.2e-16, 1e-300, 1e300)

@@ -96,7 +96,7 @@ def from_model(
     *,
     target: Specification | None = None,
     options: Mapping[str, Any] | None = None,
-    **drawing: bool,
+    **drawing: Any,
 ) -> Drawn:
     """Draws from ``spec``, as the columns of ``target``, with any weights among ``options``."""
     target, options, words = target or spec, options or {}, read_seed(seed)

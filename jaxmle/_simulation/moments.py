@@ -1,6 +1,7 @@
 """The score identities by Monte Carlo: each entry's discrepancy, and one p-value for them all."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,10 +57,11 @@ def check(
     """Simulate the identities at ``theta``."""
     size = spec.layout.size
     require_room(40 * size**2, f"A check of {size:,} parameters", "Check a smaller model.")
+    draw = partial(draws.from_model, spec, theta, design, seed, pooled=len(numbers))
     try:
-        source, wrong_mass = draws.from_model(spec, theta, design, seed), ""
+        source, wrong_mass = draw(), ""
     except WrongMass as error:
-        source = draws.from_model(spec, theta, design, seed, normalise=True)
+        source = draw(normalise=True)
         wrong_mass = str(error).partition(". ")[0]
     information = None
     if not (design.is_random or spec.law.simulated or wrong_mass):

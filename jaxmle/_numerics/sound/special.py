@@ -4,7 +4,7 @@ from dataclasses import replace
 from operator import neg
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from jaxmle._numerics.sound import elementary, gamma, incomplete, tails
 from jaxmle._numerics.sound.graph import Level, Node, call, match, ordered, rewrite
@@ -133,15 +133,7 @@ def _stable_log(argument: Sum) -> Node | None:
         return call(lax.log1p, small)
     known = set(ordered([small]))
     (sound,) = rewrite([whole.node()], lambda node: None if node in known else swap(node))
-    return call(_log_of_either, small, sound)
-
-
-def _log_of_either(small: Array, whole: Array) -> Array:
-    """``log(whole)``, where ``whole = 1 + small``, from whichever of them is nearer to zero."""
-    is_low = whole < 0.5
-    return select(
-        is_low, lax.log(select(is_low, whole, 1.0)), lax.log1p(select(is_low, 0.0, small))
-    )
+    return call(tails.log_of_either, small, sound)
 
 
 def _log_quotient(top: Node, bottom: Node) -> Node | None:

@@ -7,18 +7,21 @@ function, which keeps all its digits there, and the difference is taken between 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import add, is_not, neg, sub
+from itertools import product
+from operator import add, is_not, mul, neg, sub
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmle._numerics.arrays import EPS
 from jaxmle._numerics.sound import elementary, incomplete
 from jaxmle._numerics.sound.graph import MOVES, Level, Node, call, leaf, match, rewrite, shaped_like
 from jaxmle._numerics.sound.kernel import Formula, select
 from jaxmle._numerics.sound.linear import Sum, as_sum, excess, summands
 
 _DEEPEST = 10  # choices and rearrangements between a difference and its distribution functions
+_MOST_COMPONENTS = 5  # of a mixture, each of which can be read in up to three ways
 _NORMAL_INTERVAL = ("log", ("sub", ("ndtr", "high"), ("ndtr", "low")))
 # The operations that make up a weighted sum, and the sets of inputs in which each is linear.
 _LINEAR = {
@@ -49,7 +52,7 @@ _DISTANCES: dict[tuple[str, float], Callable[..., Sum]] = {
     ("igammac", 1): _times(-1, lax.igamma, "igamma"),
     ("regularized_incomplete_beta", 1): _times(-1, incomplete.betaincc, "betaincc"),
     ("betaincc", 1): _times(-1, lax.betainc, "regularized_incomplete_beta"),
-    ("exp", 1): _times(1, lax.expm1, "expm1"),
+    ("exp", 1): lambda x: Sum({call(lax.expm1, _exact_logarithm(x), op="expm1"): 1.0}),
     ("expm1", -1): _times(1, lax.exp, "exp"),
     ("erf", 1): _times(-1, lax.erfc, "erfc"),
     ("erf", -1): _times(1, lax.erfc, "erfc", -1),
@@ -62,7 +65,7 @@ _DISTANCES: dict[tuple[str, float], Callable[..., Sum]] = {
 
 def keep_digits(outputs: Sequence[Node]) -> list[Node]:
     """Put each difference in a form that does not cancel where both sides near the same limit."""
-    return rewrite(rewrite(outputs, _log_normal_interval), _difference)
+    return rewrite(rewrite(rewrite(outputs, _log_normal_interval), _mixture), _difference)
 
 
 def _log_normal_interval(node: Node) -> Node | None:
@@ -71,6 +74,61 @@ def _log_normal_interval(node: Node) -> Node | None:
     if node.is_double and node.level == Level.PARAMETER and match(node, _NORMAL_INTERVAL, found):
         return call(elementary.log_ndtr_between, found["high"], found["low"])
     return None
+
+
+def _mixture(node: Node) -> Node | None:
+    """``1 - (w * F + (1 - w) * G)`` as ``w * (1 - F) + (1 - w) * (1 - G)``, for any such weights.
+
+    That holds if the whole sum is zero, term against term, once each F is replaced by 1.
+    """
+    if node.op == "log1p" and node.is_double and node.level == Level.PARAMETER:
+        return _log_of_complement(*node.inputs)
+    if node.op not in ("add", "sub") or not node.is_double or node.level < Level.PARAMETER:
+        return None
+    total, size = as_sum(node), abs(_number_added(node))
+    if not (0 < size < np.inf and 1 < len(total.terms) <= _MOST_COMPONENTS):
+        return None
+
+    def if_small(written: Array, far: Array) -> Array:
+        return _either(abs(written) < size / 2, written, far)
+
+    rounding = _MOST_COMPONENTS * EPS * size  # as in 0.1 + 0.2 + 0.7
+    if abs(total.constant) < rounding:
+        # Each F was written as 1 - S, and the ones have cancelled already.
+        are_tails = all(distance(term, 1) for term in total.terms)
+        return call(if_small, node, Sum(total.terms).node()) if are_tails else None
+    for readings in product(*map(_readings, total.terms)):
+        at_limit, rest = Sum({}, total.constant), Sum({})
+        for (weight, part), factor in zip(readings, total.terms.values(), strict=True):
+            at_limit, rest = at_limit + weight * factor, rest + part * factor
+        if rest.terms and not at_limit.terms and abs(at_limit.constant) < rounding:
+            return call(if_small, node, rest.node())
+    return None
+
+
+def _log_of_complement(small: Node) -> Node | None:
+    """``log1p(small)``, where ``small`` is minus a distribution function of several terms."""
+    folded = _folded(as_sum(small), -1)
+    whole = folded.node() if folded else _mixture(call(add, leaf(np.float64(1)), small, op="add"))
+    return whole and call(log_of_either, small, whole)
+
+
+def _number_added(node: Node, depth: int = _MOST_COMPONENTS) -> float:
+    """A number that is itself a summand, and not a part of one."""
+    if node.op not in ("add", "sub") or not depth:
+        return node.number or 0.0
+    return _number_added(node.inputs[0], depth - 1) or node.inputs[1].number or 0.0
+
+
+def _readings(term: Node) -> list[tuple[Sum, Sum]]:
+    """The ways to write a term as ``w + w * (F - 1)``: a weight, an F, or their product."""
+    readings = [(Sum({term: 1.0}), Sum({}))]
+    if rest := distance(term, 1):
+        readings.append((Sum({}, 1.0), rest))
+    for weight, other in (term.inputs, term.inputs[::-1]) if term.op == "mul" else ():
+        if rest := distance(other, 1):
+            readings.append((as_sum(weight), Sum({call(mul, weight, rest.node(), op="mul"): 1.0})))
+    return readings
 
 
 def _difference(node: Node) -> Node | None:
@@ -125,11 +183,13 @@ def _is_linear(node: Node, places: list[int]) -> bool:
 
 
 def _better(limit: float, sign: float, a: Array, b: Array, written: Array, far: Array) -> Array:
-    """The difference of the distances, if the sides are nearer to the limit than to zero.
+    """The difference of the distances, if the sides are nearer to the limit than to zero."""
+    return _either(limit * (a - sign * b) > 1, written, far)
 
-    Densities do not cancel in either tail, so one form gives the derivatives everywhere.
-    """
-    value = lax.stop_gradient(select(limit * (a - sign * b) > 1, far, written))
+
+def _either(is_far: Array, written: Array, far: Array) -> Array:
+    """Densities do not cancel in either tail, so one form gives the derivatives everywhere."""
+    value = lax.stop_gradient(select(is_far, far, written))
     return value + select(jnp.isfinite(far), far - lax.stop_gradient(far), 0.0)
 
 
@@ -141,18 +201,63 @@ def distance(node: Node, limit: float, depth: int = _DEEPEST) -> Sum | None:
         return _DISTANCES[node.op, limit](*node.inputs)
     if node.op in _PICKS and not _is_filled(node):
         return _picked(node, limit, depth - 1)
+    if node.op in ("max", "min"):
+        return _clipped(node, limit, depth - 1)
     if node.op == "div" and limit == 1 and not summands(node):
         return _odds(*node.inputs)
     if node.op == "pow" and limit == 1 and (of_base := distance(node.inputs[0], 1, depth - 1)):
         return Sum({call(_power_minus_one, of_base.node(), *node.inputs): 1.0})
     total = as_sum(node)
     if len(total.terms) != 1 or node in total.terms:
-        return None
+        return _folded(total, limit)
     ((term, factor),) = total.terms.items()
     if total.constant == limit:
         return Sum(total.terms)
     rest = distance(term, (limit - total.constant) / factor, depth - 1)
     return rest and rest * factor
+
+
+def _folded(total: Sum, limit: float) -> Sum | None:
+    """For a symmetric law, ``(1 + sign) / 2 - sign * tail``, where ``sign - 1`` is exact."""
+    signs = [term for term in total.terms if term.op == "sign"]
+    if len(total.terms) != 2 or len(signs) != 1 or total.constant + total.terms[signs[0]] != limit:
+        return None
+    step = call(lambda sign: sign - 1.0, signs[0])
+    return Sum({step if term is signs[0] else term: c for term, c in total.terms.items()})
+
+
+def _clipped(node: Node, limit: float, depth: int) -> Sum | None:
+    """The larger or the smaller of two distances."""
+
+    def extreme(x: Array, y: Array, of_x: Array, of_y: Array) -> Array:
+        # Each pair can round to a tie where the other does not.
+        lead = select(abs(of_x) < abs(x), of_x - of_y, x - y) * (1 if node.op == "max" else -1)
+        return select(lead > 0, of_x, select(lead < 0, of_y, (of_x + of_y) / 2))
+
+    found = [distance(each, limit, depth) for each in node.inputs]
+    if not any(found):
+        return None
+    pairs = zip(found, node.inputs, strict=True)
+    shifted = [(rest or Sum({each: 1.0}, -limit)).node() for rest, each in pairs]
+    return Sum({call(extreme, *node.inputs, *shifted): 1.0})
+
+
+def _exact_logarithm(node: Node) -> Node:
+    """``node``, with all its digits if it is the logarithm of a probability near 1."""
+    if node.op == "log" and (rest := distance(node.inputs[0], 1)):
+        return call(log_of_either, rest.node(), node.inputs[0])
+    if node.op != "select_n":
+        return node
+    inputs = tuple(map(_exact_logarithm, node.inputs))
+    return node if inputs == node.inputs else replace(node, inputs=inputs)
+
+
+def log_of_either(small: Array, whole: Array) -> Array:
+    """``log(whole)``, where ``whole = 1 + small``, from whichever of them is nearer to zero."""
+    is_low = whole < 0.5
+    return select(
+        is_low, lax.log(select(is_low, whole, 1.0)), lax.log1p(select(is_low, 0.0, small))
+    )
 
 
 def _odds(top: Node, bottom: Node) -> Sum | None:

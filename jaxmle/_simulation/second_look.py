@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxmle._estimation import breakpoints
 from jaxmle._estimation.climb import Summit, climb
+from jaxmle._estimation.diagnosis.edges import onto_edges
 from jaxmle._estimation.diagnosis.kinks import shrink
-from jaxmle._estimation.diagnosis.survey import FAR
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import unreviewed
 from jaxmle._estimation.plan import Plan
@@ -112,12 +112,12 @@ def _on_an_edge(terrains: Terrains, summit: Summit, doubtful: np.ndarray) -> Fou
         return None
     rest, passed = terrains.hold(summit, pins)
     outward = np.sign(summit.gradient) * pins
-    theta = terrains.at(np.where(pins, 2 * FAR * outward, rest.u)).theta
+    theta, forced = onto_edges(lambda u: terrains.at(u).theta, rest.u, terrains.plan.free, outward)
     # Rounding in the formula can fake a slope that small, but not a fall that follows from it.
     inward = -outward * np.where(pins, np.log(1e-4 / slope) * slope / bend, 0)
     fall = terrains.drop(rest, inward)
     passed &= np.isfinite(theta).all(1) & (fall > 1e-5) & (fall < 1e-2)
-    verdict = _verdict(terrains, rest, Status.BOUNDARY, pins * Finding.EDGE)
+    verdict = _verdict(terrains, rest, Status.BOUNDARY, (pins | forced) * Finding.EDGE)
     return passed, verdict._replace(theta=theta, root=rest.root)
 
 

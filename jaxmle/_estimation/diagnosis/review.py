@@ -1,6 +1,7 @@
 """Try each remedy in turn, until the point is a regular maximum or its trouble has a name."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -8,7 +9,10 @@ from jax.tree_util import Partial
 
 from jaxmle._estimation.climb import STEPS_A_RUN, Summit
 from jaxmle._estimation.diagnosis import kinks
-from jaxmle._estimation.diagnosis.survey import FAR, Survey, survey
+from jaxmle._estimation.diagnosis.edges import far_end, is_idle, onto_edges
+from jaxmle._estimation.diagnosis.limit import limit_of
+from jaxmle._estimation.diagnosis.rim import at_rim
+from jaxmle._estimation.diagnosis.survey import Survey, survey
 from jaxmle._estimation.diagnosis.terrain import Spot, Terrain
 from jaxmle._estimation.diagnosis.unbounded import lost_on_the_way_up, unbounded
 from jaxmle._estimation.estimate import Estimate, Finding, Status
@@ -27,6 +31,10 @@ _STATUS_BY_PRIORITY = {
     Finding.PLATEAU: Status.NONREGULAR,
     Finding.EDGE: Status.BOUNDARY,
 }
+_SMOOTH = (Finding.NONE, Finding.EDGE, Finding.RUNS, Finding.FLAT)  # the others' errors stand
+# Distances to an edge, as shares of its value: where a slope has lost nearly all its digits, and
+# where rounding in the formula can halt a search.
+_AT_THE_RIM, _NEAR_THE_RIM = 1e-12, 1e-6
 
 
 def review(likelihood: Likelihood, sample: Sample, plan: Plan, summit: Summit) -> Estimate:
@@ -55,6 +63,7 @@ class _Inquiry:
     def run(self) -> None:
         remedies = (
             self._recentre,
+            partial(self._reach_rim, _AT_THE_RIM),
             self._see_unbounded,
             self._differentiate_thoroughly,
             self._restart,
@@ -65,6 +74,7 @@ class _Inquiry:
             self._polish,
             self._survey,
             self._nudge,
+            partial(self._reach_rim, _NEAR_THE_RIM),
             self._search_kinks,
         )
         for _ in range(40 + 2 * len(self.spot.u)):
@@ -103,6 +113,15 @@ class _Inquiry:
             return False
         self.terrain.plan = plan._replace(free=free)
         return self._move_to(spot.u)
+
+    def _reach_rim(self, nearness: float) -> bool:
+        rim = at_rim(self.spot, nearness)
+        if rim is None or not self._may("rim"):
+            return False
+        if not rim.found.pins.any():
+            return self._move_to(rim.u)
+        self.known.add(rim.found)
+        return self._climb(rim.u)
 
     def _see_unbounded(self) -> bool:
         return self._record_unbounded(unbounded(self.spot))
@@ -256,13 +275,11 @@ class _Inquiry:
 
     def _pin(self, found: Survey) -> bool:
         """Record the findings, hold their coordinates, and maximise over the rest."""
-        known, spot = self.known, self.spot
-        known.findings = np.where(found.findings > 0, found.findings, known.findings)
-        known.drift = np.where(found.drift != 0, found.drift, known.drift)
-        known.pins = known.pins | found.pins
+        spot = self.spot
+        self.known.add(found)
         if self._status() != Status.DIVERGED:
             self._climb(spot.u)
-            if self.spot.value > spot.value + 1e-4 + 100 * spot.noise:
+            if self.spot.value > spot.value + spot.same_height:
                 return self._move_to(self.spot.u)
         return True
 
@@ -298,29 +315,53 @@ class _Inquiry:
             self.known.findings[spot.free & (pull >= pull.max() / 10)] = Finding.UNSETTLED
 
     def _status(self) -> Status:
-        present = set(self.known.findings.tolist())
-        return next((s for f, s in _STATUS_BY_PRIORITY.items() if f in present), Status.CONVERGED)
+        return _status_of(self.known.findings)
 
     def estimate(self) -> Estimate:
-        summit, known, status = self.spot.summit, self.known, self._status()
+        known, runs = self.known, self._status() == Status.DIVERGED
+        bounded = not (known.findings == Finding.UNBOUNDED).any()
+        limit = limit_of(self.spot, known) if runs and bounded else None
+        summit = self.spot.summit if limit is None else limit.summit
         theta, drift, findings = summit.theta, np.zeros_like(summit.u), known.findings
-        if (on_edge := findings == Finding.EDGE).any():
-            theta = self.terrain.theta(np.where(on_edge, 2 * FAR * known.drift, summit.u))
+        on_edge = findings == Finding.EDGE
         if (known.drift * ~on_edge).any():
             drift = self._on_declared_scale(known.drift * ~on_edge)
-        twins = self.terrain.likelihood.layout.twins
-        has_errors = status in (Status.CONVERGED, Status.BOUNDARY, Status.UNIDENTIFIED)
-        has_errors &= not np.isin(findings, (Finding.KINK, Finding.PLATEAU)).any()
+        if limit is not None:
+            findings = limit.name_entries(findings, drift)
+        if on_edge.any():
+            exact, findings = self._on_edges(summit.u, findings)
+            # With a runaway, only a ratio may matter, which the edge itself would destroy.
+            theta = theta if runs and not self._is_as_high(summit) else exact
+        findings = np.maximum(findings, findings[self.terrain.likelihood.layout.twins])
+        has_errors = np.isin(findings, _SMOOTH).all() and (limit is not None or not runs)
         root = summit.root if has_errors else np.full_like(summit.root, np.nan)
-        findings = np.maximum(findings, findings[twins])
-        steps = np.int64(self.steps)
-        return Estimate(
-            theta, summit.u, root, summit.value, np.int64(status), steps, findings, drift
-        )
+        status, steps = np.int64(_status_of(findings)), np.int64(self.steps)
+        return Estimate(theta, summit.u, root, summit.value, status, steps, findings, drift)
+
+    @property
+    def _sides(self) -> np.ndarray:
+        return self.known.drift * (self.known.findings == Finding.EDGE)
+
+    def _on_edges(self, u: np.ndarray, findings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """``theta`` exactly on its edges, and the findings with all that those imply."""
+        terrain, edge = self.terrain, far_end(u, self._sides)
+        theta, forced = onto_edges(terrain.theta, u, terrain.plan.free, self._sides)
+        for i in np.flatnonzero(findings == Finding.FLAT).tolist():
+            forced[i] |= terrain.logarithmic[i] and is_idle(terrain.theta, edge, self.spot.axis(i))
+        return theta, np.where(forced, Finding.EDGE, findings)
+
+    def _is_as_high(self, summit: Summit) -> bool:
+        height = self.terrain.height(far_end(summit.u, self._sides))
+        return height > summit.value - self.spot.same_height
 
     def _on_declared_scale(self, move: np.ndarray) -> np.ndarray:
         move = 1e-6 * move / abs(move / self.spot.extent).max()
         return self.terrain.theta(self.spot.u + move) - self.terrain.theta(self.spot.u)
+
+
+def _status_of(findings: np.ndarray) -> Status:
+    present = set(findings.tolist())
+    return next((s for f, s in _STATUS_BY_PRIORITY.items() if f in present), Status.CONVERGED)
 
 
 def _in_basis(lift: Partial | None, origin: Array, basis: Array, v: Array) -> Array:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxmle._estimation.diagnosis.edges import far_end
 from jaxmle._estimation.diagnosis.terrain import Spot
-from jaxmle._estimation.diagnosis.walk import Course, Walk
+from jaxmle._estimation.diagnosis.walk import PLAIN_FALL, SLIGHT_FALL, Course, Walk
 from jaxmle._estimation.estimate import Finding
-
-FAR = 700.0
-"""A logarithm or logit this large is at the end of its range, and its exponential is finite."""
 
 
 @dataclass
@@ -24,6 +22,12 @@ class Survey:
     @classmethod
     def blank(cls, size: int) -> "Survey":
         return cls(np.zeros(size, int), np.zeros(size), np.zeros(size, bool))
+
+    def add(self, found: "Survey") -> None:
+        """Take in later findings."""
+        self.findings = np.where(found.findings > 0, found.findings, self.findings)
+        self.drift = np.where(found.drift != 0, found.drift, self.drift)
+        self.pins = self.pins | found.pins
 
 
 def survey(spot: Spot) -> Survey:
@@ -44,14 +48,7 @@ def survey(spot: Spot) -> Survey:
 
 
 def _is_quadratic(spot: Spot, i: int) -> bool:
-    """Whether, at some distance, the log-likelihood falls both ways as the curvature says."""
-    if not spot.bent[i]:
-        return False
-    move = spot.following(i)
-    return any(
-        all(0.35 < spot.drop(side * length * move) / length**2 < 0.65 for side in (1, -1))
-        for length in (3e-2, 3e-3, 3e-4, 1e-4, 0.5, 1.5)
-    )
+    return spot.bent[i] and spot.is_quadratic(spot.following(i))
 
 
 def _follow_ray(spot: Spot, suspects: np.ndarray, result: Survey) -> bool:
@@ -84,12 +81,16 @@ def _follow_profile(spot: Spot, i: int, result: Survey) -> None:
     if all(_is_parabola(spot, i, walk) for walk in walks.values()):
         return
     tails = [side for side, walk in walks.items() if walk.course == Course.TAIL]
+    if not tails and spot.terrain.logarithmic[i]:
+        # A tail may be shallow, and level out again before it has fallen plainly.
+        sides = [side for side in walks if walks[-side].course == Course.LEVEL]
+        tails = [s for s in sides if _walk_profile(spot, i, s, SLIGHT_FALL).course == Course.TAIL]
     level = max((walk.furthest_level for walk in walks.values()), key=lambda p: p.distance)
     if tails:
-        limit = spot.terrain.theta(spot.u - tails[0] * 2 * FAR * spot.axis(i))
+        limit = spot.terrain.theta(far_end(spot.u, -tails[0] * spot.axis(i)))
         has_edge = spot.terrain.logarithmic[i] and np.isfinite(limit).all()
         result.findings[i] = Finding.EDGE if has_edge else Finding.RUNS
-        result.drift[i], result.pins[i] = -tails[0], True
+        result.drift[i], result.pins[i] = -tails[0] * spot.extent[i], True
     elif level.distance >= spot.spread[i] or Course.LEVEL in [w.course for w in walks.values()]:
         _record_flat(spot, i, list(walks.values()), result)
     else:
@@ -103,13 +104,14 @@ def _is_parabola(spot: Spot, i: int, walk: Walk) -> bool:
     return 0.25 < walk.end.drop / (walk.end.distance / spot.following(i)[i]) ** 2 < 1
 
 
-def _walk_profile(spot: Spot, i: int, side: int) -> Walk:
+def _walk_profile(spot: Spot, i: int, side: int, fall: float = PLAIN_FALL) -> Walk:
     direction, others = side * spot.axis(i), spot.others(i)
     move = spot.following(i) if spot.bent[i] else spot.axis(i)
-    walk = Walk(spot, direction, others, side * move / move[i])
+    walk = Walk(spot, direction, others, side * move / move[i], fall)
     first = min(spot.spread[i], spot.extent[i])
     if spot.terrain.logarithmic[i]:
-        return walk.run(first, max(abs(spot.u[i]) + 50, 64), 0.25)
+        # Both ends of a domain may be level, with all that happens in its middle.
+        return walk.run(first, max(abs(spot.u[i]) + 50, 64), 0.25, via=-side * spot.u[i])
     return walk.run(first, 1e3 * max(spot.extent[i], spot.width[i]), 0)
 
 

@@ -1,11 +1,11 @@
 """The log-likelihood as a landscape that host code can explore, and its form near one point."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import numpy as np
 
-from jaxmle._estimation.climb import Summit, climb
+from jaxmle._estimation.climb import Summit, climb, through_chart
 from jaxmle._estimation.plan import Chart, Plan
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics import settings
@@ -31,6 +31,10 @@ class Terrain:
     def theta(self, u: np.ndarray) -> np.ndarray:
         return self.likelihood.program(_height)(self.sample, self.chart, u)[1]
 
+    def on_declared_scale(self, u: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """Directions at ``u``, the columns of ``moves``, as directions of ``theta``."""
+        return self.likelihood.program(_declared)(self.chart, u, moves)
+
     def climb(
         self,
         u: np.ndarray,
@@ -48,6 +52,10 @@ class Terrain:
 def _height(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array) -> tuple[Array, Array]:
     theta = chart.theta(likelihood.layout, u)
     return likelihood.total(theta, sample), theta
+
+
+def _declared(likelihood: Likelihood, chart: Chart, u: Array, moves: Array) -> Array:
+    return through_chart(partial(chart.theta, likelihood.layout), u, moves)[1]
 
 
 class Spot:
@@ -123,6 +131,11 @@ class Spot:
         measured = np.sort(errors)[1] if np.isfinite(errors).all() else 0
         return measured + EPS * abs(self.value)
 
+    @property
+    def same_height(self) -> float:
+        """A search from here that gains less than this has found no other maximum."""
+        return 1e-4 + 100 * self.noise
+
     @cached_property
     def stationary(self) -> bool:
         return self.gain_left < 1e-7 or self.gain_left < min(100 * self.noise, 0.1)
@@ -133,6 +146,14 @@ class Spot:
         sharp = np.flatnonzero(self.bent & (self.width < 1e-3 * self.extent)).tolist()
         moves = (side * self.width[i] * self.axis(i) for i in sharp for side in (1, -1))
         return any(np.isinf(self.drop(move)) for move in moves)
+
+    def is_quadratic(self, move: np.ndarray, shortest: float = 0) -> bool:
+        """Whether, at some distance, the fall both ways is that of a move of one standard error."""
+        return any(
+            all(0.35 < self.drop(side * length * move) / length**2 < 0.65 for side in (1, -1))
+            for length in (3e-2, 3e-3, 3e-4, 1e-4, 0.5, 1.5)
+            if length > shortest
+        )
 
     def others(self, i: int) -> np.ndarray:
         """The free coordinates but ``i``."""

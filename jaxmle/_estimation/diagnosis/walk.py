@@ -10,6 +10,8 @@ from jaxmle._estimation.diagnosis.terrain import Spot
 
 _STEPS = 100
 _BISECTIONS = 60
+PLAIN_FALL = 1e-3  # a walk ends where the log-likelihood has changed by this
+SLIGHT_FALL = 3e-6  # the least that leaves room to see a tail fade, above what a search leaves
 
 
 class Course(Enum):
@@ -29,17 +31,27 @@ class _Point(NamedTuple):
 class Walk:
     """Steps along ``direction`` while the coordinates in ``free`` are maximised afresh."""
 
-    def __init__(self, spot: Spot, direction: np.ndarray, free: np.ndarray, heading: np.ndarray):
+    def __init__(
+        self,
+        spot: Spot,
+        direction: np.ndarray,
+        free: np.ndarray,
+        heading: np.ndarray,
+        fall: float = PLAIN_FALL,
+    ):
         self._spot, self._direction, self._free = spot, direction, free
         self._heading = heading  # the best guess at how all coordinates move, per unit distance
         self._tie = 1e-7 + 10 * spot.noise
-        self._fall = 1e-3 + 100 * spot.noise
+        self._fall = fall + 100 * spot.noise
         self._last = self.furthest_level = self.end = _Point(0, spot.u, 0)
         self.better: np.ndarray | None = None
         self.course = Course.LEVEL
 
-    def run(self, first: float, limit: float, finest: float) -> "Walk":
-        """Go from distance ``first`` to ``limit``, and place any wall to within ``finest``."""
+    def run(self, first: float, limit: float, finest: float, via: float = 0) -> "Walk":
+        """Go from distance ``first`` to ``limit``, and place any wall to within ``finest``.
+
+        No step passes over ``via``.
+        """
         distance = first
         while True:
             point = self._visit(distance)
@@ -50,7 +62,8 @@ class Walk:
             self._advance(point)
             if distance >= limit:
                 return self
-            distance = min(distance * max(4, (limit / first) ** 0.1), limit)
+            further = distance * max(4, (limit / first) ** 0.1)
+            distance = min(further, via if distance < via else limit)
 
     def _visit(self, distance: float) -> _Point:
         spot, last = self._spot, self._last

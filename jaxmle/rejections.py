@@ -49,9 +49,13 @@ class Power(Displayed):
         seen: Evidence,
         status: np.ndarray,
     ) -> "Power":
-        """From each replicate's evidence. Only regular fits have large-sample p-values."""
+        """From each replicate's evidence. Only regular fits and limits have large-sample p-values.
+
+        Where a runaway leaves no such limit, the evidence is NaN.
+        """
+        regular = (status <= Status.BOUNDARY) | (status == Status.DIVERGED)
         with np.errstate(invalid="ignore"):
-            pvalues = np.where(status <= Status.BOUNDARY, law.pvalue(seen), np.nan)
+            pvalues = np.where(regular, law.pvalue(seen), np.nan)
             arrays = law.statistic(seen), pvalues, status
         for array in arrays:
             array.flags.writeable = False

@@ -12,6 +12,7 @@ from jaxmle._display import numbers
 from jaxmle._display.report import Displayed, Report, Table, frame, report
 from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.problem import Solution, choose
+from jaxmle._inference.evidence import runaways
 from jaxmle._inference.wald import limits_by_name, read_probability
 from jaxmle._likelihood.law.uniforms import read_seed
 from jaxmle._numerics.compiling import under_transform
@@ -42,7 +43,7 @@ class Bootstrap(Displayed):
     reps: range
     _solution: Solution
     _seed: np.ndarray
-    _replicates: engine.Replicates
+    _replicates: outcomes.Replicates
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -61,8 +62,8 @@ class Bootstrap(Displayed):
 
     @property
     def entries(self) -> np.ndarray:
-        """The same as a (reps, K) array, with NaN for the refits that have no estimate."""
-        return np.where(self._usable[:, None], self._replicates.theta, np.nan)
+        """The same as a (reps, K) array, with NaN where an entry has no finite estimate."""
+        return self._replicates.finite
 
     @property
     def status(self) -> np.ndarray:
@@ -76,30 +77,31 @@ class Bootstrap(Displayed):
 
     @property
     def se(self) -> dict[str, Any]:
-        """The standard deviation of the ``CONVERGED``, ``BOUNDARY`` and ``NONREGULAR`` refits."""
+        """The standard deviation of each entry, over the refits in which it has an estimate."""
         return self._by_name(np.sqrt(outcomes.variance(self._errors).value))
 
     @property
     def cov(self) -> np.ndarray:
-        """The covariance of the same refits, (K, K)."""
+        """The covariance of each pair, over the refits that have both, (K, K)."""
         self._solution.problem.spec.require_room_for_matrix("Use se.")
-        errors = self._errors[self._usable] - outcomes.mean(self._errors).value
-        return errors.T @ errors / (len(errors) - 1 if len(errors) > 1 else np.nan)
+        return outcomes.covariance(self._errors)
 
     @property
     def bias(self) -> dict[str, Any]:
-        """Their mean, less the original estimate."""
-        return self._by_name(outcomes.mean(self._errors).value)
+        """The mean of the same refits as `se`, less the original estimate."""
+        return self._by_name(self._bias)
 
     @property
     def alert(self) -> str:
-        """A sentence on the refits that have no estimate; empty if all have one."""
-        if not (failed := ~self._usable).any():
+        """A word on the refits that lack some estimate; empty if none does."""
+        held = self._solution.problem.plan.chart.held
+        if not (losses := self._replicates.losses("refits", self.labels, held)):
             return ""
+        if not (abs(self._replicates.fate) == 1).any():
+            return f"{losses} Bias, se and intervals leave them out."
         return (
-            f"{failed.sum():,} of {len(failed):,} refits have no estimate "
-            f"({outcomes.tally(self._replicates.status[failed])}). Standard errors leave them out, "
-            "and so do intervals, but for estimates that run off to infinity."
+            f"{losses} An estimate that runs off to infinity stays in the tail of its interval. "
+            "Its bias and se are over the finite refits alone, and so understate its spread."
         )
 
     def confint(self, *, level: float = 0.95, method: str = "percentile") -> dict[str, Any]:
@@ -141,14 +143,14 @@ class Bootstrap(Displayed):
 
     def _columns(self, level: float, method: str) -> dict[str, np.ndarray]:
         (low, high), theta = self._limits(level, method).T, self._solution.estimate.theta
-        bias, variance = outcomes.mean(self._errors).value, outcomes.variance(self._errors).value
+        bias, variance = self._bias, outcomes.variance(self._errors).value
         return {"estimate": theta, "bias": bias, "se": np.sqrt(variance), "low": low, "high": high}
 
     def _limits(self, level: float, method: str) -> np.ndarray:
         tail, theta = (1 - read_probability(level, "level")) / 2, self._solution.estimate.theta
         shares = np.tile([tail, 1 - tail], (len(theta), 1))
         bounds = self._solution.problem.spec.layout.bounds
-        values = engine.ranked(self._replicates, self._usable, bounds)
+        values = engine.ranked(self._replicates, bounds)
         if choose(method, _INTERVALS, "method") == "bca" and len(values) > 1:
             shares = engine.bca_shares(values, theta, self._acceleration, shares)
         return engine.limits(values, shares)
@@ -164,12 +166,14 @@ class Bootstrap(Displayed):
         return engine.acceleration(self._solution, self.kind, self.reps, self._seed, Runner())
 
     @property
-    def _usable(self) -> np.ndarray:
-        return outcomes.has_estimate(self._replicates.status)
-
-    @property
     def _errors(self) -> np.ndarray:
         return self.entries - self._solution.estimate.theta
+
+    @property
+    def _bias(self) -> np.ndarray:
+        """There is none to measure from the point at which a runaway's search happened to end."""
+        bias = outcomes.mean(self._errors).value
+        return np.where(runaways(self._solution.estimate), np.nan, bias)
 
     def _by_name(self, entries: np.ndarray) -> dict[str, Any]:
         return self._solution.problem.spec.layout.unflatten(entries.copy())

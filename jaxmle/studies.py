@@ -115,7 +115,7 @@ def sampling_distribution(
     level, target = read_probability(level, "level"), _target(fit_model)
     study = read_study(spec, params, Design(n, data), seed, fit_options, target, truth)
     with running("sampling_distribution", devices) as runner:
-        theta, se, status, others = run_study(study, numbers, estimators, runner)
+        fits, se, status, others = run_study(study, numbers, estimators, runner)
     is_own = target is None and study.source.shared.keys().isdisjoint(EXTRAS)
     rows = bound_rows(spec, study.design) if is_own and truth is None else None
     return SamplingDistribution(
@@ -124,7 +124,7 @@ def sampling_distribution(
         level,
         study.recipe,
         study.truth,
-        theta,
+        fits,
         se,
         status,
         others,

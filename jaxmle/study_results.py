@@ -40,7 +40,7 @@ class SamplingDistribution(Displayed):
     level: float
     _recipe: Recipe
     _truth: np.ndarray
-    _theta: np.ndarray
+    _fits: outcomes.Replicates
     _se: np.ndarray
     status: np.ndarray
     _others: dict[str, Any]
@@ -57,7 +57,7 @@ class SamplingDistribution(Displayed):
     @property
     def estimates(self) -> dict[str, Any]:
         """The point that each fit reached, failed ones too: by name, with a leading axis."""
-        return self._by_name(self._theta)
+        return self._by_name(self._fits.theta)
 
     @property
     def se(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class SamplingDistribution(Displayed):
 
     @property
     def bias(self) -> dict[str, Any]:
-        """The mean error, over the ``CONVERGED``, ``BOUNDARY`` and ``NONREGULAR`` replicates."""
+        """The mean error, over the replicates in which each entry has a finite estimate."""
         return self._judged(outcomes.mean(self._usable - self._truth).value)
 
     @property
@@ -175,12 +175,12 @@ class SamplingDistribution(Displayed):
 
     @property
     def _usable(self) -> np.ndarray:
-        return np.where(outcomes.has_estimate(self.status)[:, None], self._theta, np.nan)
+        return self._fits.finite
 
     @cached_property
     def _covered(self) -> Rate:
         limits = wald_limits(
-            self._theta, self._se, self.level, None, self._recipe.spec.layout.bounds
+            self._fits.theta, self._se, self.level, None, self._recipe.spec.layout.bounds
         )
         holds = (limits[..., 0] <= self._truth) & (self._truth <= limits[..., 1])
         return Rate.of(holds, ~np.isnan(limits).any(-1) & ~np.isnan(self._truth))
@@ -207,12 +207,11 @@ class SamplingDistribution(Displayed):
         return figures
 
     def _alert(self) -> str:
-        failed = np.isnan(self._usable).all(1)
-        if not failed.any():
+        if not (losses := self._fits.losses("replicates", self.labels, self._held)):
             return ""
-        return (
-            f"{failed.sum():,} of {len(failed):,} replicates have no estimate "
-            f"({outcomes.tally(self.status[failed])}). Bias, sd and rmse leave them out."
+        runs = " So they understate the error of an entry that runs off to infinity."
+        return f"{losses} Bias, sd and rmse leave out what has no estimate." + runs * bool(
+            (abs(self._fits.fate) == 1).any()
         )
 
     def _without_interval(self) -> list[Table]:

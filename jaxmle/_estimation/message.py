@@ -48,6 +48,7 @@ _WITHOUT_FINDINGS = {
 _NEGATED = (
     "If logpdf returns minus the log-density, as a cost for a minimiser does, drop the minus sign."
 )
+_IN_THE_LIMIT = "The other entries have the standard errors of the limit."
 _ABSURD = 1e15  # no sample has so high a log-likelihood
 
 
@@ -58,11 +59,18 @@ def describe(estimate: Estimate, labels: Sequence[str]) -> str:
         for finding in _WORDS
         if (estimate.findings == finding).any()
     ]
+    if _keeps_errors(estimate):
+        sentences.append(_IN_THE_LIMIT)
     if _may_be_negated(estimate):
         sentences.append(_NEGATED)
     return " ".join(sentences) or _WITHOUT_FINDINGS[Status(int(estimate.status))].format(
         steps=_steps(estimate)
     )
+
+
+def _keeps_errors(estimate: Estimate) -> bool:
+    others = estimate.root[estimate.findings == Finding.NONE]
+    return bool(estimate.status == Status.DIVERGED and (abs(others) > 0).any())
 
 
 def _may_be_negated(estimate: Estimate) -> bool:

@@ -15,7 +15,43 @@ from jaxmle._numerics.whitening import whiten, whiteners
 
 def is_regular(estimate: Estimate) -> Array:
     """Whether large-sample theory applies to a fit, with any entry on an edge taken as known."""
-    return estimate.status <= int(Status.BOUNDARY)
+    return (estimate.status <= int(Status.BOUNDARY)) | has_regular_limit(estimate)
+
+
+def has_regular_limit(estimate: Estimate) -> Array:
+    """Whether some entries run off, and leave the others a regular maximum."""
+    known = namespace(estimate).isfinite(estimate.root).all((-2, -1))
+    return (estimate.status == int(Status.DIVERGED)) & known
+
+
+def runaways(estimate: Estimate) -> Array:
+    """The entries that run off, or that are lost in the limit."""
+    lost = (estimate.findings == int(Finding.RUNS)) | (estimate.findings == int(Finding.FLAT))
+    return lost & (estimate.status == int(Status.DIVERGED))[..., None]
+
+
+def runaways_tested(hypothesis: Hypothesis, estimate: Estimate) -> Array:
+    """Those of them that the null reads."""
+    return runaways(estimate) & (hypothesis.stated.measure(estimate.theta)[1] != 0).any(-2)
+
+
+def lost_under_null(hypothesis: Hypothesis, full: Estimate, null: Estimate) -> Array:
+    """The runaways of a null fit that leave a statistic with no known law.
+
+    Any other is a nuisance, as on an edge. But a parameter that the null leaves flat adds to the
+    statistic, and beside a null on an edge, a new runaway is a second edge.
+    """
+    flat, new = null.findings == int(Finding.FLAT), ~runaways(full)
+    harmful = flat | new if len(hypothesis.inward) else flat & new
+    return (runaways(null) & harmful) | runaways_tested(hypothesis, null)
+
+
+def holds_in_limit(hypothesis: Hypothesis, full: Estimate, null: Estimate) -> Array:
+    """Whether a test keeps its law, for all that runs off in either fit. It takes batches."""
+    diverged = (full.status == int(Status.DIVERGED)) | (null.status == int(Status.DIVERGED))
+    lost = runaways_tested(hypothesis, full) | lost_under_null(hypothesis, full, null)
+    lost |= (null.findings == int(Finding.EDGE)) & bool(len(hypothesis.inward))
+    return ~diverged | (is_regular(full) & is_regular(null) & ~lost.any(-1))
 
 
 def has_supremum(estimate: Estimate) -> Array:

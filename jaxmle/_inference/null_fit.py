@@ -9,13 +9,21 @@ from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.plan import Plan
 from jaxmle._estimation.problem import Solution
 from jaxmle._inference import refit
-from jaxmle._inference.evidence import has_supremum, is_regular, rounding
-from jaxmle._inference.hypothesis import Hypothesis, no_asymptotic_null
+from jaxmle._inference.evidence import (
+    has_supremum,
+    is_regular,
+    lost_under_null,
+    rounding,
+    runaways,
+    runaways_tested,
+)
+from jaxmle._inference.hypothesis import Hypothesis, allowed_moves, no_asymptotic_null
 from jaxmle._inference.restriction import Equations, Values
 from jaxmle._numerics.linalg import restrict
 from jaxmle._numerics.whitening import whiteners
 from jaxmle._spec.binding import listing
 from jaxmle._spec.errors import InputError
+from jaxmle._spec.layout import Layout
 
 _HAIRS = 100
 _OUT_OF_SIGHT = 20.0  # on the log scale
@@ -48,7 +56,7 @@ def fit_null(solution: Solution, hypothesis: Hypothesis, *starts: np.ndarray) ->
     restriction = hypothesis.inside(estimate.theta)
     if len(hypothesis.inward) and hypothesis.holds_at(estimate.theta):
         plan = restriction.plan(estimate.theta)
-        return Pair(solution, plan, _as_null(estimate, plan))
+        return Pair(solution, plan, _as_null(estimate, plan, solution.problem.spec.layout))
     plan, null = refit.restricted(solution, restriction, *starts)
     if np.isnan(null.loglik + null.theta.sum()):
         raise NoNullFit(_NO_VALUE if isinstance(restriction, Values) else _NO_ROOT)
@@ -78,26 +86,32 @@ def on_the_edge(pair: Pair, hypothesis: Hypothesis) -> Estimate:
     if not abs(loglik - null.loglik) <= abs(gain) + rounding(null.loglik):
         loglik = null.loglik - np.nan_to_num(gain) / (_HAIRS - 1)  # the formula fails on the edge
     null = null._replace(theta=exact.impose(null.theta)[0], loglik=loglik)
-    return _with_vanishing(null, here, off, pair.plan.free)
+    return _with_vanishing(null, on, here, off, pair.plan.free)
 
 
-def _with_vanishing(null: Estimate, here: Summit, off: Summit, free: np.ndarray) -> Estimate:
-    """Mark the parameters whose information fades as the edge comes nearer."""
-    if null.status != Status.CONVERGED:
+def _with_vanishing(
+    null: Estimate, on: Summit, here: Summit, off: Summit, free: np.ndarray
+) -> Estimate:
+    """Mark the parameters whose information fades as the edge comes nearer, or is gone on it."""
+    if null.status == Status.BOUNDARY or not is_regular(null):
         return null
+    free = free & ~runaways(null)
     factor = whiteners(restrict(here.curvature, free))
     growth = abs(factor.T @ restrict(off.curvature, free) @ factor).sum(1) > _HAIRS / 10
-    if not growth.any():
-        return null
     shares = factor**2 * np.diag(here.curvature)[:, None]
     fading = shares[:, growth].sum(1) > shares.sum(1) / 10
+    fading |= free & np.isfinite(on.value) & (np.diag(on.curvature) == 0)
+    if not fading.any():
+        return null
     findings = np.where(fading, int(Finding.FLAT), null.findings)
-    return null._replace(status=np.int64(Status.UNIDENTIFIED), findings=findings)
+    status = null.status if runaways(null).any() else np.int64(Status.UNIDENTIFIED)
+    return null._replace(status=status, findings=findings)
 
 
-def _as_null(estimate: Estimate, plan: Plan) -> Estimate:
+def _as_null(estimate: Estimate, plan: Plan, layout: Layout) -> Estimate:
     """A fit that ended on the null's own edge is the null fit too, and is regular as such."""
-    findings = np.where(plan.chart.held, 0, estimate.findings)
+    findings, marked = estimate.findings.copy(), np.flatnonzero(estimate.findings)
+    findings[marked] *= allowed_moves(layout, plan.chart.held, marked).any(1)
     regular = estimate.status == Status.BOUNDARY and not findings.any()
     status = np.int64(Status.CONVERGED) if regular else estimate.status
     return estimate._replace(findings=findings, status=status)
@@ -121,21 +135,54 @@ def require_supremum(estimate: Estimate, role: str) -> None:
         )
 
 
-def require_theory(pair: Pair, hypothesis: Hypothesis) -> list[str]:
-    """Refuse a pair with no asymptotic null. Return what the reader should know of the rest."""
-    labels = pair.full.problem.spec.layout.labels
-    require_regular(pair.full.estimate, "The fit", labels)
-    if pair.null.loglik == -np.inf:
+def require_theory(pair: Pair, hypothesis: Hypothesis, *, at_null: bool = False) -> list[str]:
+    """Refuse a pair with no asymptotic null. Return what the reader should know of the rest.
+
+    A statistic that is taken ``at_null`` keeps its law if a tested entry runs off in the fit.
+    """
+    layout, full, null = pair.full.problem.spec.layout, pair.full.estimate, pair.null
+    require_regular(full, "The fit", layout.labels)
+    if not at_null:
+        require_no_runaway(pair.full, hypothesis)
+    if null.loglik == -np.inf:
         return ["The data cannot occur under the null."]
-    require_regular(pair.null, "The fit under the null", labels)
+    require_regular(null, "The fit under the null", layout.labels)
+    if lost := layout.named(lost_under_null(hypothesis, full, null)):
+        raise no_asymptotic_null(f"The fit under the null is DIVERGED in {listing(lost)}")
     if isinstance(hypothesis.imposed, Equations):
-        require_plain_root(hypothesis.imposed, pair.full.estimate, pair.null)
-    edges = listing(labels[i] for i in np.flatnonzero(pair.null.findings == Finding.EDGE))
-    if pair.null.status != Status.BOUNDARY:
-        return []
+        require_plain_root(hypothesis.imposed, full, null)
+    notes = limit_notes(layout, runaways(null) | (runaways(full) & (not at_null)))
+    if not (on_edge := null.findings == Finding.EDGE).any():
+        return notes
+    edges = listing(layout.named(on_edge))
     if len(hypothesis.inward):
         raise no_asymptotic_null(f"The null lies on one edge, and its fit puts {edges} on another")
-    return [f"The null fit puts {edges} on an edge. The p-value assumes a true value inside it."]
+    note = f"The null fit puts {edges} on an edge. The p-value assumes a true value inside it."
+    return [*notes, note]
+
+
+def require_no_runaway(solution: Solution, hypothesis: Hypothesis) -> list[str]:
+    """Refuse a null that reads an entry with no finite estimate. Return a note on any other."""
+    layout, estimate = solution.problem.spec.layout, solution.estimate
+    if tested := layout.named(runaways_tested(hypothesis, estimate)):
+        raise no_asymptotic_null(f"The fit is DIVERGED in {listing(tested)}, which null restricts")
+    return limit_notes(layout, runaways(estimate))
+
+
+def require_same_runaways(full: Solution, null: Solution) -> list[str]:
+    """Refuse fits of two models whose limits lose different numbers of dimensions."""
+    if not any(runaways(fit.estimate).any() for fit in (full, null)):
+        return []
+    if len({f.problem.plan.free.sum() - f.estimate.root.any(0).sum() for f in (full, null)}) > 1:
+        raise no_asymptotic_null("The fit and null are not DIVERGED in the same parameters")
+    return limit_notes(full.problem.spec.layout, runaways(full.estimate))
+
+
+def limit_notes(layout: Layout, lost: np.ndarray) -> list[str]:
+    """What the reader of a test should know of the entries that run off."""
+    names = listing(layout.named(lost))
+    note = f"There is no finite estimate of {names}. This test is that of the limit."
+    return [note] if lost.any() else []
 
 
 def require_plain_root(equations: Equations, full: Estimate, null: Estimate) -> None:

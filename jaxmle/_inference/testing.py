@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmle._estimation.bias import covariance_name
 from jaxmle._estimation.covariance import count_clusters
+from jaxmle._estimation.estimate import Finding
 from jaxmle._estimation.problem import ROBUST, Solution
 from jaxmle._inference import nearest, null_fit, refit, sameness
 from jaxmle._inference.evidence import (
@@ -87,13 +88,14 @@ def wald(solution: Solution, null: Any, alternative: str) -> Outcome:
     _require_fit(solution)
     hypothesis = _read(solution, null, alternative)
     law, alert = hypothesis.law(solution.problem.options.df), ""
+    limit = null_fit.require_no_runaway(solution, hypothesis)
     if pair := _null_fit_for_wald(solution, hypothesis):
         _check_for_wald(pair, hypothesis)
         solution, alert = pair.full, pair.alert
     evidence = wald_evidence(hypothesis, solution)
     if np.isnan(evidence.chisq):
         raise InputError(_no_covariance(solution, hypothesis))
-    notes = (f"It uses the {covariance_name(solution)} covariance.",)
+    notes = (f"It uses the {covariance_name(solution)} covariance.", *limit)
     return Outcome(hypothesis.text, evidence, law, solution, None, alert, notes)
 
 
@@ -106,7 +108,7 @@ def score(solution: Solution, null: Any, alternative: str) -> Outcome:
     _require_clusters(solution, hypothesis.df)
     pair = null_fit.fit_null(solution, hypothesis)
     exact = null_fit.on_the_edge(pair, hypothesis)
-    notes = null_fit.require_theory(pair._replace(null=exact), hypothesis)
+    notes = null_fit.require_theory(pair._replace(null=exact), hypothesis, at_null=True)
     if exact.loglik == -np.inf:
         raise InputError("The data cannot occur under the null, so there is no score to test.")
     inside = refit.solution_at(pair.full, pair.plan, pair.null)
@@ -213,6 +215,7 @@ def _between_models(
         _require_fit(full, simulated)
     evidence = Evidence(lr_statistic(full.estimate.loglik, null.estimate.loglik), np.nan)
     text, notes = f"the nested fit of {null.problem.spec.name}", (*_assumes_the_model(full),)
+    notes += () if simulated else (*null_fit.require_same_runaways(full, null),)
     law = NullLaw(fewer)
     return Outcome(text, _checked_ratio(evidence), law, full, null, alert, notes, None, null)
 
@@ -261,7 +264,7 @@ def _check_for_wald(pair: Pair, hypothesis: Hypothesis) -> None:
     """Refuse a null that loses a parameter, or an edge at which the information vanishes."""
     estimate = pair.full.estimate
     _require_fit(pair.full)
-    if len(hypothesis.inward) or refit.status_name(pair.null) == "UNIDENTIFIED":
+    if len(hypothesis.inward) or (pair.null.findings == Finding.FLAT).any():
         exact = null_fit.on_the_edge(pair, hypothesis)
         null_fit.require_theory(pair._replace(null=exact), hypothesis)
     if isinstance(hypothesis.imposed, Equations) and pair.null.loglik > -np.inf:

@@ -1,30 +1,22 @@
 """Refits of resampled data, and the intervals that they give."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from jaxmle._estimation.estimate import Finding, Status
 from jaxmle._estimation.problem import Problem, Solution
 from jaxmle._likelihood import derivatives
 from jaxmle._likelihood.likelihood import Likelihood, Sample
 from jaxmle._numerics.arrays import Array
 from jaxmle._simulation import resample
 from jaxmle._simulation.chunk import Source
+from jaxmle._simulation.outcomes import Replicates
 from jaxmle._simulation.refit import fit_all, over_fits, recipe_like
 from jaxmle._simulation.runner import Lanes, Runner
 
 KINDS = ("cases", "parametric", "cluster")
 _ENDLESS = 1e300  # stands for infinity, between which and a number nothing can be interpolated
-
-
-class Replicates(NamedTuple):
-    """Each refit's entries and status."""
-
-    theta: np.ndarray
-    status: np.ndarray
-    runs: np.ndarray  # ±1 for an entry that runs off to that infinity
 
 
 def source_of(solution: Solution, kind: str, seed: Any) -> Source:
@@ -39,33 +31,28 @@ def refit(solution: Solution, kind: str, numbers: range, seed: Any, runner: Runn
     covariance = None if solution.problem.options.covariance is None else "observed"
 
     def keep(fits: Solution, *_: Any) -> Replicates:
-        estimate = fits.estimate
-        runs = np.where(estimate.findings == Finding.RUNS, np.sign(estimate.drift), 0)
-        return Replicates(estimate.theta, estimate.status, np.nan_to_num(runs).astype(np.int8))
+        return Replicates.of(fits)
 
     recipe = recipe_like(solution, covariance=covariance)
     return fit_all(recipe, source_of(solution, kind, seed), numbers, runner, keep)
 
 
-def ranked(replicates: Replicates, usable: np.ndarray, bounds: tuple[Array, Array]) -> np.ndarray:
-    """The values that intervals are read from, (replicates, K).
+def ranked(replicates: Replicates, bounds: tuple[Array, Array]) -> np.ndarray:
+    """The values that intervals are read from, (replicates, K); NaN where there is none.
 
     A refit that runs off to infinity belongs in a tail. To drop it would shorten the interval.
     """
-    theta, status, runs = replicates
-    kept = usable | ((status == Status.DIVERGED) & runs.any(1))
-    ends = np.clip(bounds, -_ENDLESS, _ENDLESS)
-    return np.where(runs == 0, theta, np.where(runs < 0, *ends))[kept]
+    return replicates.with_ends(*np.clip(bounds, -_ENDLESS, _ENDLESS))
 
 
 def limits(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The quantiles of each entry's ``values`` at its own two ``shares``, (K, 2)."""
-    if len(values) < 2:
-        return np.full(shares.shape, np.nan)
-    place, ordered = np.nan_to_num(shares.T) * (len(values) - 1), np.sort(values, axis=0)
-    below = np.minimum(place.astype(int), len(values) - 2)
-    low, high = (np.take_along_axis(ordered, below + step, 0) for step in (0, 1))
-    found = np.where(np.isnan(shares), np.nan, (low + (place - below) * (high - low)).T)
+    """The quantiles of each entry's known ``values`` at its own two ``shares``, (K, 2)."""
+    ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(0)
+    place = np.nan_to_num(shares.T) * (count - 1)
+    below = np.minimum(place.astype(int), count - 2)
+    low, high = (np.take_along_axis(ordered, np.maximum(below + step, 0), 0) for step in (0, 1))
+    unknown = np.isnan(shares) | (count < 2)[:, None]
+    found = np.where(unknown, np.nan, (low + (place - below) * (high - low)).T)
     return np.where(abs(found) > _ENDLESS**0.9, np.copysign(np.inf, found), found)
 
 
@@ -75,9 +62,10 @@ def bca_shares(
 ) -> np.ndarray:
     """Efron's (1987) correction of the percentile interval's ``shares``, for bias and skewness."""
     # Refits that are equal in theory, as for discrete data, differ in their last digits.
-    tie = 1e-6 * np.subtract(*np.quantile(values, [0.9, 0.1], axis=0, method="nearest"))
-    tie = np.where(tie < _ENDLESS**0.9, tie, 0)
-    shift = special.ndtri(((values < theta - tie).mean(0) + (values <= theta + tie).mean(0)) / 2)
+    finite = np.where(abs(values) < _ENDLESS, values, np.nan)
+    tie = 1e-6 * np.diff(limits(finite, np.tile([0.1, 0.9], (len(theta), 1))))[:, 0]
+    lower = ((values < theta - tie).sum(0) + (values <= theta + tie).sum(0)) / 2
+    shift = special.ndtri(lower / (~np.isnan(values)).sum(0))
     z = shift[:, None] + special.ndtri(shares)
     stretch = 1 - acceleration[:, None] * z
     adjusted = special.ndtr(shift[:, None] + z / np.maximum(stretch, 0))

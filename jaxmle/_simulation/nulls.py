@@ -88,6 +88,7 @@ def simulated_tests(
         _climb_from_null(plain, lanes, chunk, free, held)
         seen = evidence.lr_evidence(hypothesis, free, held)
         sound = evidence.has_supremum(free) & evidence.has_supremum(held)
+        sound &= evidence.holds_in_limit(hypothesis, free, held)
         status = np.maximum(free.status, held.status)  # the graver of the two
         return seen._replace(chisq=np.where(sound, seen.chisq, np.nan)), status
 
@@ -95,7 +96,9 @@ def simulated_tests(
         held = fit_chunk(narrow, lanes, chunk).estimate
         moves = np.broadcast_to(leaving, (len(lanes.numbers), *leaving.shape))
         asked = narrow._replace(options=recipe.options)
-        return over_fits(_Score.of(hypothesis), asked, lanes, chunk, held, moves), held.status
+        seen = over_fits(_Score.of(hypothesis), asked, lanes, chunk, held, moves)
+        sound = evidence.holds_in_limit(hypothesis, held, held)
+        return seen._replace(chisq=np.where(sound, seen.chisq, np.nan)), held.status
 
     leaving = evidence.leaving_moves(hypothesis, theta) if test == "score" else np.zeros(0)
     apply = {"wald": wald, "lr": lr, "score": score}[test]

@@ -16,6 +16,7 @@ from jaxmle._simulation import draws
 from jaxmle._simulation.chunk import EXTRAS, SAMPLING, Chunk
 from jaxmle._simulation.draws import Design, Drawn
 from jaxmle._simulation.estimators import Estimator, read_estimators
+from jaxmle._simulation.outcomes import Replicates
 from jaxmle._simulation.refit import Recipe, fit_all, read_fit_options, read_recipe
 from jaxmle._simulation.runner import Lanes, Runner, require_room
 from jaxmle._spec.schema import Columns
@@ -64,7 +65,7 @@ def read_study(
 
 
 def run_study(study: Study, numbers: range, estimators: Any, runner: Runner) -> tuple[Any, ...]:
-    """Each replicate's ``theta``, standard errors and status, and the estimators' results."""
+    """The `Replicates`, their standard errors and statuses, and the estimators' results."""
     spec, estimators = study.recipe.spec, read_estimators(estimators)
     # A summary works on several arrays as large as the results.
     require_room(6 * len(numbers) * spec.layout.size, f"{len(numbers):,} replicates", IN_PARTS)
@@ -72,7 +73,7 @@ def run_study(study: Study, numbers: range, estimators: Any, runner: Runner) -> 
 
     def keep(solution: Solution, lanes: Lanes, chunk: Chunk) -> tuple[Any, ...]:
         others = [lanes.map(spec.likelihood, fn, chunk.shared, chunk.own) for fn in functions]
-        return solution.estimate.theta, solution.se, solution.estimate.status, others
+        return Replicates.of(solution), solution.se, solution.estimate.status, others
 
     *results, others = fit_all(study.recipe, study.source, numbers, runner, keep)
     return *results, dict(zip(estimators, others, strict=True))

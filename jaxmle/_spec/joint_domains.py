@@ -163,7 +163,8 @@ def _correlation_factor(u: Array, held: Array, wanted: Array) -> Array:
         rho = jnp.where(solved, gap, 0)
         angle = jnp.where(below & ~solved, u[:, j], 0)
         factor = factor.at[:, j].set(room * jnp.where(index == j, 1, rho + jnp.tanh(angle)))
-        room = room * jnp.sqrt(1 - rho**2) / jnp.cosh(angle)
+        # The reciprocal of cosh, in a form whose derivatives do not overflow near an edge.
+        room = room * jnp.sqrt(1 - rho**2) * jnp.exp(np.log(2) - jnp.logaddexp(angle, -angle))
     return factor
 
 

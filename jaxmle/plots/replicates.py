@@ -41,7 +41,7 @@ def sampling_distribution(
         edges = histograms.bin_edges(*samples.values(), split=study._truth[i], tail=_TAIL)
         _histograms(panel, layout.labels[i], samples, edges)
         _mark(panel, study._truth[i], "Truth")
-        if outcomes.has_estimate(study.status).any():
+        if np.isfinite(study._usable[:, i]).any():
             histograms.normal_curve(panel, *_normal_limit(study, i), _near(edges, layout.bounds, i))
     return page.finish(without_estimate(study.status), note=note)
 
@@ -142,7 +142,7 @@ def _normal_limit(study: "SamplingDistribution", i: int) -> tuple[float, float, 
         return truth, np.sqrt(bound), "Normal limit"
     if np.isnan(se).mean() > 0.25:
         return np.nan, np.nan, ""
-    centre = truth if np.isfinite(truth) else np.median(study._theta[~np.isnan(se), i])
+    centre = truth if np.isfinite(truth) else np.median(study._fits.theta[~np.isnan(se), i])
     return centre, np.nanmedian(se), "Normal, median se"
 
 

@@ -21,6 +21,7 @@ _RIM = 16 * EPS  # as a share of the edge's own value
 _UNDERFLOW = 1e-280  # the rim of an edge at zero
 _TIE = 1e-6
 _LEVELLED = 1e-3  # an unbounded likelihood gains far more than this on the last stage
+_SLOWING = 0.95  # the ratio of slopes on two stages, for the 100th root of the distance
 _STEPS = 200
 
 
@@ -42,14 +43,13 @@ def at_rim(spot: Spot, nearness: float) -> Rim | None:
     for i in np.flatnonzero(near).tolist():
         path = _follow(spot, i, u, spot.free & ~near)
         heights = np.array([stage.value for stage in path])
-        if not np.isfinite(heights).all() or len(path) < 2:
+        if not np.isfinite(heights).all() or len(path) < 4:
             continue
         if heights.max() > max(heights[-1], spot.value) + _TIE:
             return Rim(path[heights.argmax()].u, Survey.blank(len(near)))
         edge = far_end(path[-1].u, spot.axis(i) * u)
         beyond = spot.terrain.height(edge) - heights[-1]
-        rises = (np.diff(heights) > -_TIE).all() and heights[-1] > heights[0] + _TIE
-        if rises and (beyond > -_TIE or heights[-1] - heights[-2] < _LEVELLED):
+        if _nears_a_limit(heights) and (beyond > -_TIE or heights[-1] - heights[-2] < _LEVELLED):
             u = edge if beyond > _LEVELLED else path[-1].u
             # The edge may build a wall for others, whose curvature then grows without limit.
             found.findings[path[-1].bend > 2 * path[-2].bend] = Finding.KINK
@@ -57,6 +57,16 @@ def at_rim(spot: Spot, nearness: float) -> Rim | None:
     found.pins = found.findings > 0
     as_high = found.pins.any() and spot.terrain.height(u) > spot.value - _LEVELLED
     return Rim(u, found) if as_high else None
+
+
+def _nears_a_limit(heights: np.ndarray) -> bool:
+    """Whether the profile rises ever more slowly. An unbounded one is straight in the logit.
+
+    Rounding can bend the last stage, and give a singular point a value, so that one is not judged.
+    """
+    gains = np.diff(heights)
+    slows = gains[-2] < _SLOWING * _PACE * gains[-3] + _TIE
+    return bool(slows and (gains > -_TIE).all() and gains.sum() > _TIE)
 
 
 def _is_near(spot: Spot, i: int, place: float, nearness: float) -> bool:

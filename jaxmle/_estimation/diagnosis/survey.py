@@ -9,6 +9,8 @@ from jaxmle._estimation.diagnosis.terrain import Spot
 from jaxmle._estimation.diagnosis.walk import PLAIN_FALL, SLIGHT_FALL, Course, Walk
 from jaxmle._estimation.estimate import Finding
 
+_GRADUAL = 0.3  # on the log scale: the end of a ridge falls within far less than this
+
 
 @dataclass
 class Survey:
@@ -37,7 +39,10 @@ def survey(spot: Spot) -> Survey:
     if _follow_ray(spot, suspects & spot.bent & ~spot.terrain.logarithmic, result):
         return result
     for i in np.flatnonzero(suspects).tolist():
-        if not result.findings[i] and result.better is None:
+        # A logit that moved with a flat coordinate may only have slid further along its own tail.
+        slid = result.findings[i] == Finding.FLAT and spot.terrain.logarithmic[i]
+        slid = slid and _is_spent(spot, i, np.sign(spot.u[i]))
+        if (slid or not result.findings[i]) and result.better is None:
             _follow_profile(spot, i, result)
     if result.pins.any():
         # A coordinate may look odd only because another is flat; the next survey will tell.
@@ -80,21 +85,39 @@ def _follow_profile(spot: Spot, i: int, result: Survey) -> None:
             break  # further out, the formula may hold nothing but rounding
     if all(_is_parabola(spot, i, walk) for walk in walks.values()):
         return
-    tails = [side for side, walk in walks.items() if walk.course == Course.TAIL]
-    if not tails and spot.terrain.logarithmic[i]:
-        # A tail may be shallow, and level out again before it has fallen plainly.
-        sides = [side for side in walks if walks[-side].course == Course.LEVEL]
-        tails = [s for s in sides if _walk_profile(spot, i, s, SLIGHT_FALL).course == Course.TAIL]
+    tails = _tails(spot, i, walks)
     level = max((walk.furthest_level for walk in walks.values()), key=lambda p: p.distance)
     if tails:
         limit = spot.terrain.theta(far_end(spot.u, -tails[0] * spot.axis(i)))
         has_edge = spot.terrain.logarithmic[i] and np.isfinite(limit).all()
         result.findings[i] = Finding.EDGE if has_edge else Finding.RUNS
         result.drift[i], result.pins[i] = -tails[0] * spot.extent[i], True
+    elif result.findings[i]:
+        return
     elif level.distance >= spot.spread[i] or Course.LEVEL in [w.course for w in walks.values()]:
         _record_flat(spot, i, list(walks.values()), result)
     else:
         result.findings[i] = Finding.PLATEAU
+
+
+def _tails(spot: Spot, i: int, walks: dict[int, Walk]) -> list[int]:
+    """The sides on which the profile falls away from an asymptote."""
+    tails = [side for side, walk in walks.items() if walk.course == Course.TAIL]
+    if tails or not spot.terrain.logarithmic[i]:
+        return tails
+    # A tail may be shallow, and level out again before it has fallen plainly.
+    for side in walks:
+        if walks[-side].course == Course.LEVEL and _is_spent(spot, i, -side):
+            walk = _walk_profile(spot, i, side, SLIGHT_FALL)
+            gradual = walk.end.distance - walk.furthest_level.distance > _GRADUAL
+            if walk.course == Course.TAIL and gradual:
+                return [side]
+    return []
+
+
+def _is_spent(spot: Spot, i: int, side: float) -> bool:
+    """Whether a logarithm can go further this way alone, as it cannot along a ridge."""
+    return abs(spot.drop(side * spot.axis(i))) < SLIGHT_FALL
 
 
 def _is_parabola(spot: Spot, i: int, walk: Walk) -> bool:
@@ -119,7 +142,8 @@ def _record_flat(spot: Spot, i: int, walks: list[Walk], result: Survey) -> None:
     """Name ``i`` and every coordinate that had to move with it."""
     moves = [walk.furthest_level.u - spot.u for walk in walks]
     flat = (np.max(np.abs(moves), axis=0) * spot.bend > 0.01) | (spot.axis(i) > 0)
-    result.findings[flat & (result.findings != Finding.RUNS)] = Finding.FLAT
+    flat &= ~np.isin(result.findings, (Finding.RUNS, Finding.EDGE))
+    result.findings[flat] = Finding.FLAT
     result.pins[i] = True
     if flat.sum() > 1 and spot.bent[i]:
         result.drift = np.where(flat, spot.following(i), result.drift)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxmle._estimation.estimate import Status
 from jaxmle._estimation.problem import choose
 from jaxmle._inference.hypothesis import read_hypothesis
 from jaxmle._inference.wald import read_probability
@@ -117,7 +116,7 @@ def sampling_distribution(
     level, target = read_probability(level, "level"), _target(fit_model)
     study = read_study(spec, params, Design(n, data), seed, fit_options, target, truth)
     with running("sampling_distribution", devices) as runner:
-        theta, se, status, others = run_study(study, numbers, estimators, runner)
+        fits, se, status, others = run_study(study, numbers, estimators, runner)
     is_own = target is None and study.source.shared.keys().isdisjoint(EXTRAS)
     rows = bound_rows(spec, study.design) if is_own and truth is None else None
     return SamplingDistribution(
@@ -126,7 +125,7 @@ def sampling_distribution(
         level,
         study.recipe,
         study.truth,
-        theta,
+        fits,
         se,
         status,
         others,
@@ -183,9 +182,10 @@ def power(
         seen, status = nulls.simulated_tests(
             test, hypothesis, theta, recipe, study.source, numbers, runner
         )
-    if not early and (np.isnan(seen.chisq) | (status > Status.BOUNDARY)).all():
+    result = Power.of(test, hypothesis.text, alpha, study.source.rows, numbers, law, seen, status)
+    if not early and np.isnan(result.pvalues).all():
         pilot.run(Runner(devices))
-    return Power.of(test, hypothesis.text, alpha, study.source.rows, numbers, law, seen, status)
+    return result
 
 
 def _target(fit_model: "Model | None") -> Specification | None:

@@ -61,7 +61,7 @@ def race(
     firsts, answers = zip(*(timed(side.work) for side in sides), strict=True)
     laps = [[timed(side.work)[0] / side.units for side in sides] for _ in range(rounds)]
     warms = map(statistics.median, zip(*laps, strict=True))
-    mine, *theirs = map(Timing, (side.name for side in sides), firsts, warms)
+    mine, *theirs = map(Timing, (side.name for side in sides), firsts, warms, strict=True)
     return Race(job, mine, theirs, all(agree(answers[0], other) for other in answers[1:]), target)
 
 

@@ -72,7 +72,7 @@ class Derived(Displayed):
         """A lambda does not pickle. Without it, only profiles are lost."""
         try:
             pickle.dumps(g := self._g)
-        except (pickle.PicklingError, AttributeError, TypeError):
+        except pickle.PicklingError, AttributeError, TypeError:
             g = None
         return vars(replace(self, _g=g, _frozen=None))
 

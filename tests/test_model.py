@@ -143,3 +143,10 @@ def test_a_fit_pickles_and_cannot_be_changed():
     assert pickle.loads(pickle.dumps(fit)).summary() == fit.summary()
     with pytest.raises(AttributeError):
         fit.loglik = 0
+
+
+def test_annotations_that_only_a_type_checker_can_resolve():
+    def logpdf(y: Unimported, mu: Unimported) -> Unimported:  # noqa: F821
+        return -((y - mu) ** 2) / 2
+
+    assert_allclose(jm.Model(logpdf, {"mu": 0.0}).fit([1.0, 2.0, 6.0]).params["mu"], 3)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from jaxmle._inference.hypothesis import allowed_moves, entries_read
 from jaxmle._inference.quick_limits import quick_limits
 from jaxmle._inference.ray import EDGE, FAILED, FOUND, UNBOUNDED, HigherPoint, Limit, Ray
 from jaxmle._inference.restriction import Equations, Restriction, Values, independent
-
-Result = TypeVar("Result")
 
 _PURPOSE = "A profile likelihood"
 _STEPS_A_SIDE = 20
@@ -62,7 +60,7 @@ def prepared(solution: Solution) -> tuple[Solution, list[str]]:
     return solution, doubts
 
 
-def from_the_top(
+def from_the_top[Result](
     solution: Solution, work: Callable[["Profiler"], Result]
 ) -> tuple[Result, Solution, list[str]]:
     """Do ``work``, and start it again from any better maximum that it meets."""
@@ -310,7 +308,8 @@ class Profiler:
         if np.isfinite(value) and side * (furthest.target[0] - value) < span / 100:
             return None, span
         # A runaway's value may be any number of times the size of its limit.
-        return furthest, next(x for x in (min(span, abs(values).max()), span, 1) if 0 < x < np.inf)
+        lengths = min(span, abs(values).max()), span, 1
+        return furthest, float(next(x for x in lengths if 0 < x < np.inf))
 
     def _se(self, quantity: Quantity) -> float:
         solution = self.solution._replace(meat=None)

@@ -216,7 +216,7 @@ def _refitted_from(full: Solution, null: Solution) -> Solution:
     layout = full.problem.spec.layout
     known = dict(zip(null.problem.spec.layout.labels, null.estimate.theta, strict=True))
     fits = [
-        refit.refitted(full, np.array([*map(known.get, layout.labels, rest)]))
+        refit.refitted(full, np.array([*map(known.get, layout.labels, rest, strict=True)]))
         for rest in (0 * layout.start, layout.start, full.estimate.theta)
     ]
     return max(fits, key=lambda fit: np.nan_to_num(fit.estimate.loglik, nan=-np.inf))

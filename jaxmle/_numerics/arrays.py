@@ -1,16 +1,14 @@
 """Let one piece of array code serve both concrete NumPy values and JAX tracers."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array, a JAX array or a tracer."""
-
-State = TypeVar("State")
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -37,7 +35,7 @@ def namespace(*trees: Any) -> Any:
     return jnp if is_traced(*trees) else np
 
 
-def while_loop(
+def while_loop[State](
     going: Callable[[State], Array], body: Callable[[State], State], state: State
 ) -> State:
     """JAX's loop for a traced state. For a concrete one, Python's, as silent about NaN."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,14 +24,12 @@ _OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 _OPTIONS |= {"xla_cpu_use_fusion_emitters": False} if _HAS_OLD_COMPILER else {}
 _TIGHT_LOOPS: list[Callable[..., Any]] = []
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 def uses_old_cpu_compiler() -> bool:
     return _HAS_OLD_COMPILER and device.profile().is_cpu
 
 
-def tight_loop(fn: Function) -> Function:
+def tight_loop[Function: Callable[..., Any]](fn: Function) -> Function:
     """Mark a function that loops over tiny operations, so that `Program` cuts its overheads."""
     _TIGHT_LOOPS.append(fn)
     return fn

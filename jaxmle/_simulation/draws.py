@@ -40,7 +40,7 @@ class Drawn(NamedTuple):
         return Chunk(self.shared, own)
 
 
-def replicate(_: Likelihood, stream: tuple[Partial, Array], number: Array) -> Columns:
+def replicate(_: Likelihood, stream: tuple[Callable[..., Any], Array], number: Array) -> Columns:
     """The drawn columns of one replicate."""
     draw, seed = stream
     return draw(jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), number))

@@ -226,7 +226,7 @@ def read_grouped(
         order = np.argsort(codes.astype(np.min_scalar_type(len(labels))), kind="stable")
         table = {name: values.take(order, axis=0) for name, values in table.items()}
     sizes = np.bincount(codes)
-    grouped = Grouped(table, np.cumsum(sizes) - sizes, sizes, sizes.max(), False)
+    grouped = Grouped(table, np.cumsum(sizes) - sizes, sizes, int(sizes.max()), False)
     if not (filled := grouped.observations > 0).all():
         raise InputError(f"The weights are zero in every row of group {labels[filled.argmin()]!r}.")
     return grouped, Groups(name, tuple(labels))

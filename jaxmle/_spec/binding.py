@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -21,7 +22,8 @@ class Signature:
     ):
         if not callable(fn):
             raise InputError(f"{role} must be a function, not {type(fn).__name__}.")
-        every = inspect.signature(fn).parameters.values()
+        # An annotation may name what is imported only for a type checker.
+        every = inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values()
         named = [argument for argument in every if argument.kind not in _VARIADIC]
         if len(named) < skip:
             raise InputError(f"{role} must name its arguments, and take at least {skip}.")

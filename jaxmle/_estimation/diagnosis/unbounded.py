@@ -55,7 +55,7 @@ def _overflowing(spot: Spot) -> np.ndarray:
     # A user's own logarithm, as in exp(log_sigma), shows by the curvature that it gives the others.
     exponent = spot.terrain.logarithmic | (spot.bend > 1e70).any()
     far = exponent & (abs(travel) > 50) & (abs(spot.u) > 100)
-    return pushed & (far | (abs(travel) > 1e100)) & ~spot.stationary
+    return pushed & (far | (abs(travel) > 1e100)) & (not spot.stationary)
 
 
 def _runaway(spot: Spot) -> np.ndarray:

@@ -84,11 +84,11 @@ class Reach:
         if self._then is None:
             return False
         (objects, contents), now = self._then, self._objects()
-        same = len(now) == len(objects) and all(map(is_, now, objects))
+        same = len(now) == len(objects) and all(map(is_, now, objects, strict=True))
         return same and self._contents() == contents
 
     def _objects(self) -> list[Any]:
-        named = map(call, self._getters, self._keys)
+        named = map(call, self._getters, self._keys, strict=True)
         return [*named, *gc.get_referents(*self._holders), *chain(*self._dicts)]
 
     def _contents(self) -> list[Any]:

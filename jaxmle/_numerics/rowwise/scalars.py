@@ -154,7 +154,7 @@ class Scalars:
         if len(source.places) > _LONG:
             return None
         entries = (map(partial(self.entry, factor.array), factor.places) for factor in factors)
-        return reduce(self._algebra.plus, map(self._algebra.times, *entries))
+        return reduce(self._algebra.plus, map(self._algebra.times, *entries, strict=True))
 
     def _look_up(self, node: Node, place: int) -> Node | None:
         table, *indices = node.inputs
@@ -209,7 +209,7 @@ def _is_scalar_call(node: Node) -> bool:
 def _on_scalars(node: Node, *values: jax.Array) -> jax.Array:
     """Run an elementwise function that was traced for arrays."""
     shapes = (each.aval.shape for each in node.inputs)
-    return node.run(*map(jnp.broadcast_to, values, shapes)).ravel()[0]
+    return node.run(*map(jnp.broadcast_to, values, shapes, strict=True)).ravel()[0]
 
 
 def _places(node: Node) -> np.ndarray:
@@ -231,7 +231,7 @@ def _lines(node: Node, axes: Sequence[int], leading: Sequence[int] = ()) -> np.n
 def _factors(product: Node, place: int) -> list[Source]:
     """The two lines whose inner product is an entry of a matrix product."""
     contracted, batched = _params(product)["dimension_numbers"]
-    left, right = map(_lines, product.inputs, contracted, batched)
+    left, right = map(_lines, product.inputs, contracted, batched, strict=True)
     batches = math.prod(product.inputs[0].aval.shape[axis] for axis in batched[0])
     columns = len(right) // batches
     row, column = divmod(place, columns)
@@ -248,12 +248,14 @@ def _origins(node: Node) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _broadcast(xs: list[np.ndarray], shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
-    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    new_axes = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
     return np.broadcast_to(np.expand_dims(xs[0], new_axes), shape)
 
 
 def _slice(xs: list[np.ndarray], start_indices: Any, limit_indices: Any, strides: Any) -> Any:
-    return xs[0][tuple(map(slice, start_indices, limit_indices, strides or [1] * xs[0].ndim))]
+    return xs[0][
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * xs[0].ndim, strict=True))
+    ]
 
 
 # Only the order of the entries matters, so no rule needs to get the shape right.

@@ -198,5 +198,7 @@ def add_up(parts: list[Array]) -> Array:
     """The sum of each vector, in one loop where the compiler can vectorise that."""
     if device.profile().is_cpu and not uses_old_cpu_compiler():
         return jnp.stack(parts) @ jnp.ones(len(parts[0]))
-    totals = jax.lax.reduce(parts, [0.0] * len(parts), lambda a, b: [*map(add, a, b)], [0])
+    totals = jax.lax.reduce(
+        parts, [0.0] * len(parts), lambda a, b: [*map(add, a, b, strict=True)], [0]
+    )
     return jnp.stack(totals)

@@ -45,7 +45,9 @@ def _join_one(total: Sum) -> Sum | None:
     pairs = []
     for top, base in permutations(terms, 2):
         if top.change is base.change and total.terms[top.node] == -total.terms[base.node]:
-            steps = [step for step in map(excess, top.arguments, base.arguments) if step]
+            steps = [
+                step for step in map(excess, top.arguments, base.arguments, strict=True) if step
+            ]
             if len(steps) == len(top.arguments):
                 pairs.append((top, base, steps))
     if not pairs:

@@ -1,7 +1,5 @@
 """A traced function as a graph of expressions, which can be inspected, rewritten and run."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

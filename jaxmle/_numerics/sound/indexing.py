@@ -154,7 +154,9 @@ def _selected(shape: tuple[int, ...], which: Array, own: Array, *cases: Array) -
 
 def _picked(node: Node, count: int, *inputs: Array) -> Array:
     """The same operation on flags, which are the first ``count`` inputs, in place of entries."""
-    flags = map(jnp.broadcast_to, inputs[:count], (each.aval.shape for each in node.inputs))
+    flags = map(
+        jnp.broadcast_to, inputs[:count], (each.aval.shape for each in node.inputs), strict=False
+    )
     return node.run(*(flag.astype(float) for flag in flags), *inputs[count:]) > 0
 
 

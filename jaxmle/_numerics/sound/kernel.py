@@ -56,7 +56,7 @@ def _batch(primitive: Primitive, args: Sequence, axes: Sequence, **params: Any) 
             return arg
         return lax.expand_dims(jnp.moveaxis(arg, axis, 0), range(1, rank + 2 - arg.ndim))
 
-    return primitive.bind(*map(aligned, args, axes), **params), 0
+    return primitive.bind(*map(aligned, args, axes, strict=True), **params), 0
 
 
 def kernel(name: str, derivative: Callable[[Orders], Formula]) -> Formula:

@@ -129,7 +129,10 @@ def _vanishes(total: Sum, shape: tuple[int, ...]) -> Node:
     """Whether a sum is zero but for rounding, entry by entry if it has this shape."""
 
     def is_rounding(*terms: Array) -> Array:
-        parts: list[Any] = [total.constant, *map(jnp.multiply, terms, total.terms.values())]
+        parts: list[Any] = [
+            total.constant,
+            *map(jnp.multiply, terms, total.terms.values(), strict=True),
+        ]
         is_small = jnp.asarray(abs(sum(parts)) <= _ROUNDING * sum(map(abs, parts)))
         return is_small if is_small.shape == shape else jnp.broadcast_to(is_small.all(), shape)
 
@@ -163,7 +166,9 @@ def _off_the_pole(choice: Node, gap: Sum, term: Node) -> Node:
         new = call(partial(_nudge, place), term, gap.node(), which, op="nudge")
         return rewrite([case], lambda node: new if node is term else None)[0]
 
-    return replace(choice, inputs=(choice.inputs[0], *map(nudged, range(len(cases)), cases)))
+    return replace(
+        choice, inputs=(choice.inputs[0], *map(nudged, range(len(cases)), cases, strict=True))
+    )
 
 
 def _nudge(place: int, term: Array, gap: Array, which: Array) -> Array:

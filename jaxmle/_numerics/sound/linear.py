@@ -1,7 +1,5 @@
 """Nodes seen as sums, in which a term that two expressions share cancels exactly."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import partial, reduce

@@ -4,8 +4,6 @@ Coefficients are made on demand, so a division by the gap asks for just the orde
 Each is a `Sum`, in which a zero that follows from the form of an expression is known for certain.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -108,10 +108,10 @@ def _inside(change: Pass, node: Node) -> Node | None:
 
 def _changed(change: Pass, node: Node, body: Any) -> Any:
     operands = node.inputs[len(node.inputs) - len(body.in_avals) :]
-    levels = list(map(partial(_level_inside, node), operands, body.in_avals))
+    levels = list(map(partial(_level_inside, node), operands, body.in_avals, strict=True))
 
     def run(*values: Any) -> list[Any]:
-        return evaluate(change(unfold(body, list(map(leaf, values, levels)), {})))
+        return evaluate(change(unfold(body, list(map(leaf, values, levels, strict=True)), {})))
 
     return jax.make_jaxpr(run)(*body.in_avals)
 

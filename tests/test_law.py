@@ -269,7 +269,8 @@ def test_the_mean_of_narrow_and_distant_modes():
 
     mean, gradient = make_law(modes, real()).mean(np.array([1.0, 0.01]), {}, 1, THETA > 0)
     np.testing.assert_allclose(mean, 1 + 11676 / 3, 1e-9)
-    np.testing.assert_allclose(gradient, [[1, 0]], atol=1e-6)
+    # The gradient is E[y · score], whose terms are a million times its size.
+    np.testing.assert_allclose(gradient, [[1, 0]], atol=1e-5)
 
 
 @pytest.mark.parametrize(("model", "theta"), [("t", (1.0, 0.0)), ("pareto", (0.9, 1e-9))])

@@ -14,7 +14,7 @@ from jax.scipy.special import gammaln
 from scipy import special, stats
 
 import jaxmle as jm
-from jaxmle import integers, interval, mixed, positive, real, unit
+from jaxmle import InputError, integers, interval, mixed, positive, real, unit
 from jaxmle._likelihood.law.uniforms import uniforms
 
 ONE = np.ones(1)
@@ -262,6 +262,10 @@ run = jax.jit(lambda drawer, *arguments: drawer(*arguments))
 @every_case
 def test_draws_invert_the_distribution_function(case):
     key, n = jax.random.key(1), 20_000
+    if case.model == "beta" and case.cdf(1 - 2e-16) < 0.99:
+        with pytest.raises(InputError, match="closer to 1 than floats can tell"):
+            law_for(case.model).drawer(np.array(case.theta), {}, n)
+        return
     y = np.asarray(run(law_for(case.model).drawer(np.array(case.theta), {}, n), key)["y"])
     u = np.asarray(uniforms(key, n))
     assert (u - case.cdf(y + 4e-16 * np.abs(y))).max() < case.tolerance

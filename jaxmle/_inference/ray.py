@@ -187,9 +187,10 @@ class Ray:
             return False
         # Where an entry runs off, its value says only when the search gave up.
         judged = (se > 0) & ~point.loose & ~last.loose
-        forecast = self._starts(point.target)[0]
-        miss, move = ((x - forecast)[judged] / se[judged] for x in (point.theta, last.theta))
-        return not np.linalg.norm(miss) < 1e-4 + np.linalg.norm(move) / 2
+        forecast, base = self._starts(point.target)[0], self._inner.footholds()[-1].theta
+        miss, move = ((x - forecast)[judged] / se[judged] for x in (point.theta, base))
+        # Rounding of height h hides the maximum within about √h standard errors.
+        return not np.linalg.norm(miss) < 1e-4 + np.sqrt(point.noise) + np.linalg.norm(move) / 2
 
     def _watch(self, loglik: float, theta: np.ndarray) -> None:
         gain = loglik - self._solution.estimate.loglik - _HIGHER - 1e-12 * abs(loglik)

@@ -136,7 +136,9 @@ def _running_off(terrains: Terrains, summit: Summit, doubtful: np.ndarray) -> Fo
     pull = abs(ray) * np.sqrt(abs(np.diagonal(summit.curvature, 0, 1, 2)))
     runs = pull > 1e-6 * pull.max(1, keepdims=True)
     verdict = _verdict(terrains, summit, Status.DIVERGED, runs * Finding.RUNS)
-    return passed & (runs == free).all(1), verdict._replace(drift=far.theta - summit.theta)
+    # Nothing is left free in the limit.
+    verdict = verdict._replace(root=np.zeros_like(summit.root), drift=far.theta - summit.theta)
+    return passed & (runs == free).all(1), verdict
 
 
 def _in_a_corner(terrains: Terrains, summit: Summit, doubtful: np.ndarray) -> Found:

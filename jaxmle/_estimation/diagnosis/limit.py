@@ -46,7 +46,7 @@ def limit_of(spot: Spot, known: Survey) -> Limit | None:
         explained = np.isin(known.findings, _FADING)
         fading = _fading_moves(whole, explained)
         pins = fading.any(0) & explained
-        if not pins.any() or (pins == free).all():
+        if not pins.any():
             return None
         rest = Spot(terrain, terrain.climb(spot.u, free & ~pins, _STEPS), free & ~pins)
         if not (rest.stationary and abs(rest.value - spot.value) < spot.same_height):

@@ -173,10 +173,11 @@ def _short_cut(
     """A search by way of a subsample's maximum, unless that may lie in another basin."""
     if (few := next(subsamples, None)) is None:
         return None
+    cold = few.exact(plan.start).value  # which the first step then finds ready
     rough = few.ascend(plan, _SUBSAMPLE_STEPS)
     if not rough.regular:
         return None
-    lead = (rough.local.value - few.slope(plan.start).value) / few.mean_weight
+    lead = (rough.local.value - cold) / few.mean_weight
     sure = lead > 100 + 10 * len(plan.start)  # that its maximum is better than the start
     # Where the log-likelihood is not concave, chance can choose the peak. Then two must agree.
     if not few.was_concave and not (sure and _is_seconded(few, rough, next(subsamples), plan)):

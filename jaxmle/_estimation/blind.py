@@ -17,8 +17,17 @@ from jaxmle._numerics.arrays import EPS, Array, is_traced, namespace
 from jaxmle._numerics.linalg import whitener
 
 _UNRESOLVED = 1e-12  # of a sum of squares' largest entry: a smaller eigenvalue is rounding
-_LEFT_BY_THE_SEARCH = 1e-10  # of a standard error: the score that a regular maximum may have
+_LEFT_BY_THE_SEARCH = 1e-13  # of a standard error: the score that a regular maximum may have
 _LAST_BITS = 1e3 * EPS  # of an estimate, which no search can place more finely
+
+
+def unseen(problem: Problem, blind: Array) -> Array:
+    """The projector, scaled so that its share of a variance is 1 where an error must be given up.
+
+    With half of it unseen, an error is as poor as one from a group of two rows. A cluster's rows
+    move together, so its true share may be many times what the information says.
+    """
+    return blind / (0.05 if problem.options.covariance == "cluster" else 0.5)
 
 
 def blind_directions(problem: Problem, theta: Array, root: Array, variance: Array) -> Array:
@@ -33,8 +42,9 @@ def blind_directions(problem: Problem, theta: Array, root: Array, variance: Arra
         return blind
     # G clusters span at most G - 1 directions. Those that they miss by chance do no harm to the
     # error of any one entry, so only the directions that a single cluster determines are blind.
+    # Some clusters may have no score. But a rank far below G shows that none is missed by chance.
     clusters, rank = padded_clusters(data), free.sum() - blind.trace()
-    by_chance = (blind.trace() > 0.5) & (rank > count_clusters(data) - 1.5)
+    by_chance = (blind.trace() > 0.5) & (2 * rank > count_clusters(data) - 1.5)
     if not (is_traced(by_chance) or by_chance):
         return blind
     arguments = data.sample, theta, root, clusters, xp.where(by_chance, clusters.max() + 1, 0)

@@ -58,12 +58,15 @@ def may_have_breakpoints(
     return found and bool(plan.max_steps > 10 * _STEPS)
 
 
-def gaps_at(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array) -> list[Array]:
+def gaps_of_rows(likelihood: Likelihood, sample: Sample, theta: Array) -> list[Array]:
     """For each change of formula, the numbers of all rows whose signs choose it."""
     of_row = partial(break_gaps, likelihood.density.as_written)
-    return [
-        gap.ravel() for gap in likelihood.each(of_row, chart.theta(likelihood.layout, u), sample)
-    ]
+    return [gap.ravel() for gap in likelihood.each(of_row, theta, sample)]
+
+
+def gaps_at(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array) -> list[Array]:
+    """The same at a point in search coordinates."""
+    return gaps_of_rows(likelihood, sample, chart.theta(likelihood.layout, u))
 
 
 def look_across(lanes: Landscapes, estimate: Estimate) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxmle._estimation import empirical
 from jaxmle._estimation.adjustment import QUADRATURE_TOLERANCE
-from jaxmle._estimation.blind import blind_directions
+from jaxmle._estimation.blind import blind_directions, unseen
 from jaxmle._estimation.estimate import Estimate, Finding
 from jaxmle._estimation.identity import require_identity
 from jaxmle._estimation.maximise import covariates
@@ -70,7 +70,7 @@ def meat(problem: Problem, estimate: Estimate, **simulation: Any) -> Meat | None
         matrix = empirical.score_variance(problem, theta, root)
         blind = blind_directions(problem, theta, root, matrix)
     if kind in ROBUST:
-        return Meat(matrix, blind)
+        return Meat(matrix, unseen(problem, blind))
     inverse = problem.spec.likelihood.program(_invert)(matrix, root)
     return Meat(namespace(inverse, blind).where(blind.trace() > 0.5, np.nan, inverse), blind)
 

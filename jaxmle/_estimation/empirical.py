@@ -37,7 +37,7 @@ def ceilings(problem: Problem, theta: Array, axes: Array) -> tuple[Array, Array]
     clusters = padded_clusters(data) if kind == "cluster" else None
     arguments = data.sample, theta, axes, data.counts, clusters
     units = derivatives.soundly(problem.spec.likelihood, _count_carriers, *arguments)
-    units = units / (lags_of(problem) + 1) if kind == "hac" else units - (kind == "cluster")
+    units = units - (kind == "cluster")  # for the factor G / (G - 1)
     return units[0], units[1]
 
 
@@ -78,7 +78,10 @@ def _count_carriers(
         scores = jax.ops.segment_sum(scores, clusters[-len(scores) :], len(clusters))
         counts = jnp.ones(len(scores))
     carries = scores**2 > _NEGLIGIBLE * (scores**2).max(0)
-    units = jnp.array([counts @ carries.any(1), (counts @ carries).min()])
+    # Many that are each negligible can carry it together.
+    together = jnp.nan_to_num((counts @ abs(scores)) ** 2 / (counts @ scores**2))
+    each = jnp.maximum(counts @ carries, together)
+    units = jnp.array([jnp.maximum(counts @ carries.any(1), each.max()), each.min()])
     return jnp.where(jnp.isfinite(scores).all(), units, jnp.nan)
 
 

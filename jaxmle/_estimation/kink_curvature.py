@@ -14,12 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmle._estimation.breakpoints import gaps_at
+from jaxmle._estimation.breakpoints import gaps_at, gaps_of_rows
 from jaxmle._estimation.climb import chart_expansion, through_chart
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.problem import Options, Problem
-from jaxmle._likelihood.likelihood import Likelihood
-from jaxmle._numerics.arrays import Array
+from jaxmle._likelihood import derivatives
+from jaxmle._likelihood.likelihood import Likelihood, Sample
+from jaxmle._numerics.arrays import Array, irregular_signs
 from jaxmle._numerics.compiling import under_transform
 from jaxmle._numerics.linalg import restrict, whitener
 from jaxmle._numerics.sound.breaks import has_breaks_in
@@ -30,21 +31,39 @@ from jaxmle._spec.schema import Columns
 _REACH = 1.5
 _MATERIAL = 0.1  # of the information, and so a twentieth of a standard error
 _ROUNDS = 3  # each takes its standard errors from the one before
+# Distances from a change of formula, in standard errors: where only a kink or a cusp has any
+# effect, and where a cusp's has faded.
+_BESIDE, _APART = 1e-9, 1e-3
+_FAR_MORE = 30
+_SECANTS = 8
 
 _known: WeakKeyDictionary[Likelihood, bool] = WeakKeyDictionary()
 
 
 def restored(problem: Problem, estimate: Estimate) -> Estimate:
     """One estimate, concrete or traced, with any kinks counted in its root."""
-    likelihood, sample = problem.spec.likelihood, problem.data.sample
-    if not (has_response_breaks(likelihood, lambda: sample.columns) and estimate.root.shape[-1]):
+    if not (estimate.root.shape[-1] and _may_be_kinked(problem, estimate)):
         return estimate
-    problem = problem._replace(options=Options())
-    if not under_transform() and not (
-        np.isfinite(estimate.root).all() and likelihood.program(straddles)(problem, estimate.u)
-    ):
-        return estimate
-    return likelihood.program(with_kink_curvature)(problem, estimate)
+    program = problem.spec.likelihood.program(with_kink_curvature)
+    return program(problem._replace(options=Options()), estimate)
+
+
+def is_kinked(problem: Problem, estimate: Estimate, axes: Array) -> Array:
+    """Whether moves along ``axes``, each of about a standard error, pass kinks or cusps."""
+    if not _may_be_kinked(problem, estimate):
+        return False
+    return problem.spec.likelihood.program(_is_kinked)(problem.data.sample, estimate.theta, axes)
+
+
+def _may_be_kinked(problem: Problem, estimate: Estimate) -> bool:
+    """The checks that compile little or nothing."""
+    likelihood = problem.spec.likelihood
+    if not has_response_breaks(likelihood, lambda: problem.data.sample.columns):
+        return False
+    plain = problem._replace(options=Options())
+    return under_transform() or bool(
+        np.isfinite(estimate.root).all() and likelihood.program(straddles)(plain, estimate.u)
+    )
 
 
 def has_response_breaks(likelihood: Likelihood, columns: Callable[[], Columns]) -> bool:
@@ -78,7 +97,7 @@ def with_kink_curvature(likelihood: Likelihood, problem: Problem, estimate: Esti
 
     axes, excess = jax.lax.scan(widen, first, length=_ROUNDS)
     missed = (excess[0] > _MATERIAL) & free & jnp.isfinite(estimate.root).all()
-    missed &= straddles(likelihood, problem, u)
+    missed &= _is_kinked(likelihood, data.sample, estimate.theta, estimate.root)
     root = through_chart(partial(plan.chart.theta, likelihood.layout), estimate.u, axes)[1]
     lost = missed.any() & ~jnp.isfinite(root).all()
     return estimate._replace(
@@ -86,6 +105,45 @@ def with_kink_curvature(likelihood: Likelihood, problem: Problem, estimate: Esti
         status=jnp.maximum(estimate.status, lost * int(Status.NONREGULAR)),
         findings=jnp.where(lost & missed, int(Finding.KINK), estimate.findings),
     )
+
+
+def _is_kinked(likelihood: Likelihood, sample: Sample, theta: Array, axes: Array) -> Array:
+    """Go to the nearest row's change of formula, and compare the derivatives on its two sides."""
+    sample, theta, axes = jax.lax.stop_gradient((sample, theta, axes))
+    way = axes @ irregular_signs(axes.shape[1])
+    expand = derivatives.expansion(likelihood, sample, derivatives.along(theta, way[:, None])[0])
+
+    def at(place: Array) -> Array:
+        local = expand(place[None])
+        return jnp.append(local.gradient, local.curvature)
+
+    def gaps(which: int, place: Array) -> Array:
+        return gaps_of_rows(likelihood, sample, theta + place * way)[which]
+
+    count = len(gaps_of_rows(likelihood, sample, theta))
+    places = jnp.array([_nearest_root(partial(gaps, i)) for i in range(count)])
+    offsets = np.array([-_BESIDE, _BESIDE, _APART])
+    found = jax.lax.map(at, (places[:, None] + offsets).ravel()).reshape(-1, 3, 2)
+    (below, above, _), (left, right, apart) = found.T
+    turn = abs(above - below) > _BESIDE * _FAR_MORE * (abs(left) + abs(right) + 1)
+    spike = jnp.minimum(abs(left), abs(right)) > _FAR_MORE * (abs(apart) + 1)
+    return (turn | spike).any()
+
+
+def _nearest_root(gaps: Callable[[Array], Array]) -> Array:
+    """The place nearest to 0 where a gap vanishes, by secants; NaN if all have one sign."""
+    here = gaps(jnp.zeros(()))
+    slopes = (gaps(jnp.asarray(_APART)) - here) / _APART
+    row = jnp.nan_to_num(abs(here / slopes), nan=jnp.inf).argmin()
+
+    def secant(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        place, gap, slope = state
+        step = -gap / slope
+        now = gaps(place + step)[row]
+        return place + step, now, jnp.where(abs(step) > _BESIDE, (now - gap) / step, slope)
+
+    place = jax.lax.fori_loop(0, _SECANTS, secant, (jnp.zeros(()), here[row], slopes[row]))[0]
+    return jnp.where((here < 0).any() & (here > 0).any(), place, jnp.nan)
 
 
 def _secants(expand: Callable[[Array], Local], u: Array, axes: Array) -> tuple[Array, Array]:

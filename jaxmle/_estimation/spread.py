@@ -7,15 +7,14 @@ import numpy as np
 
 from jaxmle._numerics.arrays import Array, is_traced, namespace
 
-# With half of its variance unseen, an error is as poor as one from a group of two rows.
-_MOST_UNSEEN = 0.5
+_ROUNDING = 1e-14  # of the meat's trace: a smaller variance is zero
 
 
 class Meat(NamedTuple):
     """The middle of a covariance, in coordinates that whiten the observed information."""
 
     matrix: Array
-    blind: Array  # projects onto the directions in which the data show nothing of the variance
+    blind: Array  # weighs the directions in which the data show nothing of the variance
 
 
 class Spread(NamedTuple):
@@ -42,6 +41,8 @@ class Spread(NamedTuple):
     def _left(self) -> Array:
         if self.meat is None:
             return self.root
-        unseen = ((self.root @ self.meat.blind) * self.root).sum(-1, keepdims=True)
-        lost = unseen > _MOST_UNSEEN * (self.root**2).sum(-1, keepdims=True)
-        return namespace(self).where(lost, np.nan, self.root @ self.meat.matrix)
+        xp, (matrix, blind) = namespace(self), self.meat
+        left, size = self.root @ matrix, xp.vecdot(self.root, self.root)
+        lost = xp.vecdot(self.root @ blind, self.root) > size
+        lost |= xp.vecdot(left, self.root) < _ROUNDING * xp.linalg.trace(matrix)[..., None] * size
+        return xp.where(lost[..., None], np.nan, left)

@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxmle._estimation import covariance, empirical
 from jaxmle._estimation.estimate import Estimate
-from jaxmle._estimation.kink_curvature import has_response_breaks
+from jaxmle._estimation.kink_curvature import is_kinked
 from jaxmle._estimation.plan import Chart
 from jaxmle._estimation.problem import ROBUST, Problem
 from jaxmle._likelihood import derivatives
@@ -78,19 +78,19 @@ def score_variance(
     kind, offers = problem.options.covariance, _Variances(problem, null, score)
     if kind in (*ROBUST, "opg"):
         return offers.empirical, _OUTER if kind == "opg" else _ROBUST
-    rough = on_edge or has_response_breaks(
-        problem.spec.likelihood, lambda: problem.data.sample.columns
-    )
+    rough = on_edge or offers.among_kinks(null)
     order = [(_EXPECTED, "expected")] * isinstance(problem.spec.law, QuadratureLaw)
-    order += [(_OUTER, "ample")] * rough + [(_OBSERVED, "observed"), (_OUTER, "empirical")]
+    order += [(_OUTER, "ample")] * bool(is_traced(rough) or rough)
+    order += [(_OBSERVED, "observed"), (_OUTER, "empirical")]
     xp, variance, used = namespace(problem, null), np.full(score.curvature.shape, np.nan), _OUTER
     for number, name in order:
         positive = xp.isfinite(variance).all()
         if not is_traced(positive) and positive:
             break
         with suppress(InputError):  # this model, or these data, cannot have that kind
-            variance = xp.where(positive, variance, getattr(offers, name))
-            used = xp.where(positive, used, number)
+            keep = positive | xp.logical_not(rough) if name == "ample" else positive
+            variance = xp.where(keep, variance, getattr(offers, name))
+            used = xp.where(keep, used, number)
     return variance, used
 
 
@@ -101,6 +101,11 @@ class _Variances:
         self._problem, self._score, self._df = problem, score, len(score.value)
         self._xp = namespace(problem, null)
         self._axes = self._xp.concatenate([null.root, score.axes], axis=1)
+
+    def among_kinks(self, null: Estimate) -> Array:
+        xp, bends = self._xp, abs(self._score.curvature.diagonal())
+        moves = self._score.axes / xp.sqrt(xp.where(bends > 0, bends, np.inf))
+        return is_kinked(self._problem, null, xp.concatenate([null.root, moves], axis=1))
 
     @property
     def observed(self) -> Array:
@@ -150,7 +155,7 @@ def _too_few(kind: str | None) -> InputError:
     units = "clusters" if kind == "cluster" else "rows"
     return InputError(
         f'Too few {units} carry the score for a "{kind}" variance: the test could not reject, '
-        "whatever the data. Use jm.lr_test, or another covariance."
+        "whichever way they point. Use jm.lr_test, or another covariance."
     )
 
 

@@ -15,6 +15,7 @@ from jaxmle._estimation import breakpoints
 from jaxmle._estimation.climb import Summit, climb
 from jaxmle._estimation.diagnosis.edges import onto_edges
 from jaxmle._estimation.diagnosis.kinks import shrink
+from jaxmle._estimation.diagnosis.passengers import passengers
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.maximise import unreviewed
 from jaxmle._estimation.plan import Plan
@@ -135,9 +136,12 @@ def _running_off(terrains: Terrains, summit: Summit, doubtful: np.ndarray) -> Fo
     passed &= (half > slope) & (half < 0.1) & (quarter > 2 * half) & np.isfinite(quarter)
     pull = abs(ray) * np.sqrt(abs(np.diagonal(summit.curvature, 0, 1, 2)))
     runs = pull > 1e-6 * pull.max(1, keepdims=True)
-    verdict = _verdict(terrains, summit, Status.DIVERGED, runs * Finding.RUNS)
+    carried = passengers(partial(terrains.drop, summit), summit.u - terrains.plan.start, runs)
+    findings = np.where(carried, Finding.FLAT, runs * Finding.RUNS)
+    verdict = _verdict(terrains, summit, Status.DIVERGED, findings)
+    drift = np.where(carried, 0, far.theta - summit.theta)
     # Nothing is left free in the limit.
-    verdict = verdict._replace(root=np.zeros_like(summit.root), drift=far.theta - summit.theta)
+    verdict = verdict._replace(root=np.zeros_like(summit.root), drift=drift)
     return passed & (runs == free).all(1), verdict
 
 

@@ -32,6 +32,11 @@ RATES = jm.Model(
     support=jm.integers(0),
 )
 PAIRS = np.repeat([0, 1], 4)
+LINE = jm.Model(
+    lambda y, x, a, b: stats.poisson.logpmf(y, jnp.exp(a + b * x)),
+    {"a": 0.0, "b": 0.0},
+    support=jm.integers(0),
+)
 
 
 def with_zeros(*groups, design=CONTRASTS):
@@ -270,3 +275,12 @@ def test_a_vertex_beside_a_fixed_share_and_in_a_batch():
 def test_a_null_that_the_vertex_meets():
     fit = SHARES.fit([0, 1, 1, 1], fixed={"p[0]": 0.2})
     assert jm.lr_test(fit, {"p[2]": 0.0}).pvalue == 1
+
+
+@pytest.mark.parametrize("x", [PAIRS, np.linspace(0, 1, 8), np.linspace(-1, 1, 8)])
+def test_a_slope_that_a_runaway_carries_along_is_in_no_tail(x):
+    fit = LINE.fit({"y": np.zeros(8), "x": x})
+    assert "'a' falls without bound" in fit.message
+    assert "flat in 'b'" in fit.message
+    limits = fit.bootstrap(reps=20, seed=0, kind="parametric").confint()
+    assert_array_equal([limits["a"], limits["b"]], [[-np.inf] * 2, [np.nan] * 2])

@@ -1,5 +1,7 @@
 """No error or p-value may rest on information that is not there."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -211,3 +213,42 @@ def test_the_expected_covariance_of_a_kinked_density():
     information = 2 * integrate.quad(lambda z: slope(z) ** 2 / density(z), 0, 50)[0]
     fit = jm.Model(kinked, {"mu": 0.0}, support=jm.real()).fit([-2.0, -0.9, 1.0, 2.1])
     assert_allclose(fit.with_covariance("expected").se["mu"], (4 * information) ** -0.5, rtol=1e-6)
+
+
+def test_a_smooth_density_that_is_written_with_abs():
+    def cauchy(size, y, loc, scale):
+        return -jnp.log1p((size(y - loc) / scale) ** 2) - jnp.log(scale)
+
+    y = np.random.default_rng(1).standard_cauchy((100, 24))
+    folded, plain = (jm.Model(partial(cauchy, size), NORMAL) for size in (abs, jnp.positive))
+    errors = [m.fit_many(y[:, :8], on_failure="ignore").se["loc"] for m in (folded, plain)]
+    assert_allclose(*errors, rtol=1e-5)
+    assert_allclose(*(jm.score_test(m.fit(y[0]), {"loc": 0.3}).statistic for m in (folded, plain)))
+
+
+def test_a_score_test_among_kinks_takes_the_outer_product():
+    y = np.outer([-1, 1], np.random.default_rng(0).exponential(size=150)).ravel()
+    normal, laplace = scipy_stats.norm.pdf(y - 0.3), scipy_stats.laplace.pdf(y - 0.3)
+    scores = ((y - 0.3) * normal + np.sign(y - 0.3) * laplace) / (normal + laplace)
+    test = jm.score_test(jm.Model(kinked, {"mu": 0.0}).fit(y), {"mu": 0.3})
+    assert_allclose(test.statistic, scores.sum() ** 2 / (scores @ scores))
+
+
+def test_a_treated_cluster_that_holds_most_of_the_rows():
+    cluster = np.maximum(np.arange(60) - 44, 0)
+    se = REGRESSION.fit(regression_data(cluster == 0), cluster=cluster).se["b"]
+    assert np.isnan(se).tolist() == [False, False, False, True]
+
+
+def test_a_cluster_with_no_score_costs_only_its_own_dummy():
+    cluster = np.append(3, np.arange(59) % 3)
+    data, options = regression_data(cluster == 3), {"groups": cluster, "use_correction": False}
+    result = sm.OLS(data["y"], data["X"]).fit(cov_type="cluster", cov_kwds=options)
+    expected = np.append(result.bse[:3] * np.sqrt(4 / 3), np.nan)
+    assert_allclose(REGRESSION.fit(data, cluster=cluster).se["b"], expected, rtol=1e-6)
+
+
+def test_an_outlier_leaves_the_other_rows_a_robust_score_test():
+    y = np.append(np.random.default_rng(0).normal(1, 1, 3000), 200)
+    fit = jm.Model(stats.norm.logpdf, NORMAL).fit(y, fixed={"scale": 1.0}, covariance="sandwich")
+    assert_allclose(jm.score_test(fit, {"loc": 0.0}).statistic, y.sum() ** 2 / (y @ y))

@@ -11,6 +11,7 @@ from jaxmle._estimation.climb import STEPS_A_RUN, Summit
 from jaxmle._estimation.diagnosis import kinks
 from jaxmle._estimation.diagnosis.edges import far_end, is_idle, onto_edges
 from jaxmle._estimation.diagnosis.limit import limit_of
+from jaxmle._estimation.diagnosis.passengers import passengers
 from jaxmle._estimation.diagnosis.rim import at_rim
 from jaxmle._estimation.diagnosis.survey import Survey, survey
 from jaxmle._estimation.diagnosis.terrain import Spot, Terrain
@@ -321,11 +322,14 @@ class _Inquiry:
         known, runs = self.known, self._status() == Status.DIVERGED
         bounded = not (known.findings == Finding.UNBOUNDED).any()
         limit = limit_of(self.spot, known) if runs and bounded else None
+        if runs and bounded:
+            self._drop_passengers()
         summit = self.spot.summit if limit is None else limit.summit
         theta, drift, findings = summit.theta, np.zeros_like(summit.u), known.findings
         on_edge = findings == Finding.EDGE
         if (known.drift * ~on_edge).any():
-            drift = self._on_declared_scale(known.drift * ~on_edge)
+            move = known.drift * ~on_edge
+            drift = self.terrain.on_declared_scale(self.spot.u, move[:, None])[:, 0]
         if limit is not None:
             findings = limit.name_entries(findings, drift)
         if on_edge.any():
@@ -337,6 +341,11 @@ class _Inquiry:
         root = summit.root if has_errors else np.full_like(summit.root, np.nan)
         status, steps = np.int64(_status_of(findings)), np.int64(self.steps)
         return Estimate(theta, summit.u, root, summit.value, status, steps, findings, drift)
+
+    def _drop_passengers(self) -> None:
+        known, travel = self.known, self.spot.u - self.terrain.plan.start
+        carried = passengers(self.spot.drop, travel, known.findings == Finding.RUNS)
+        known.findings[carried], known.drift = Finding.FLAT, known.drift * ~carried
 
     @property
     def _sides(self) -> np.ndarray:
@@ -353,10 +362,6 @@ class _Inquiry:
     def _is_as_high(self, summit: Summit) -> bool:
         height = self.terrain.height(far_end(summit.u, self._sides))
         return height > summit.value - self.spot.same_height
-
-    def _on_declared_scale(self, move: np.ndarray) -> np.ndarray:
-        move = 1e-6 * move / abs(move / self.spot.extent).max()
-        return self.terrain.theta(self.spot.u + move) - self.terrain.theta(self.spot.u)
 
 
 def _status_of(findings: np.ndarray) -> Status:

@@ -109,7 +109,8 @@ class Walk:
         if point.drop < 0:
             self.better = point.u
             return Course.RISES
-        return Course.TAIL if self._fades(point, there) else Course.FALLS
+        is_tail = self._fades(point, there) or self._fades_as_a_power(point)
+        return Course.TAIL if is_tail else Course.FALLS
 
     def _examine(self, point: _Point) -> Spot:
         terrain, free = self._spot.terrain, self._free | (self._direction != 0)
@@ -138,3 +139,14 @@ class Walk:
         nearer = self._visit(distance)
         nearer_slope = -self._examine(nearer).summit.gradient @ self._direction
         return 1e-3 < nearer_slope / slope < 0.7 and nearer.drop < point.drop / 2
+
+    def _fades_as_a_power(self, point: _Point) -> bool:
+        """Whether the fall is smaller, but still felt, three times as far from the fit's start.
+
+        It reads only heights, which keep their digits in a bent valley where slopes do not.
+        """
+        travel = (point.u - self._spot.terrain.plan.start) @ self._direction
+        back = -2 * travel / (self._direction @ self._direction)
+        if not (0 < back < point.distance / 10 and point.drop < 100 * self._fall):
+            return False
+        return point.drop / 30 < self._visit(point.distance - back).drop < 0.7 * point.drop

@@ -30,6 +30,7 @@ def test_the_largest_array_is_found_inside_a_loop():
     assert largest_array(jax.jit(pairs), np.ones((100, 30))) == 30 * 30
 
 
+@pytest.mark.slow
 def test_a_chunk_in_pieces_gives_the_same_results(use):
     def pairs(y):
         return {"loc": jnp.median(y[:, None] + y) / 2}

@@ -103,6 +103,7 @@ def test_exponential_rate_with_frequency_weights(bias):
     assert_allclose(fit.params["rate"], 10 / (counts @ WAITS), rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", [(7, 3, 2, 9), (7, 0, 2, 9), (1, 0, 0, 1), (90_000, 5, 0, 1)])
 def test_firth_adds_a_half_to_each_cell(cells):
     data = {"X": design([0, 0, 1, 1], np.zeros(4)), "y": [0, 1, 0, 1]}
@@ -137,6 +138,7 @@ def test_probit_agrees_with_brglm2(bias, beta, se):
     assert_allclose([fit.params["beta"], fit.se["beta"]], [beta, se], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_separated_probit_agrees_with_brglm2():
     beta = PROBIT.fit(SEPARATED, bias="firth").params["beta"]
     assert_allclose(beta, [-2.20387519846, 0.478860158004, 0.0980089748872], rtol=1e-7)
@@ -150,6 +152,7 @@ def test_a_correction_that_leaves_the_domain_is_refused(bias):
         RATE.fit([2.0], bias=bias)  # (n - 1) / Σx is on the edge
 
 
+@pytest.mark.slow
 @BOTH
 def test_models_that_are_not_regular_are_refused(bias):
     def uniform(y, top):
@@ -187,6 +190,7 @@ def test_tests_that_need_the_maximum_refuse():
         fit.confint(method="profile")
 
 
+@pytest.mark.slow
 def test_firth_under_vmap_solves_separated_lanes_and_fails_hopeless_ones():
     Xs = np.tile(SEPARATED["X"], (12, 1, 1))
     ys = np.random.default_rng(0).integers(0, 2, (12, 8))

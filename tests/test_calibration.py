@@ -13,6 +13,7 @@ def near(rate, reps):
     return pytest.approx(rate, abs=3.5 * np.sqrt(rate * (1 - rate) / reps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["lr", "wald", "score"])
 def test_size_and_power_for_the_honey_jars(test):
     options = {"n": 8, "reps": 4000, "seed": 0, "fit_options": {"fixed": {"variance": 2}}}
@@ -22,6 +23,7 @@ def test_size_and_power_for_the_honey_jars(test):
         assert result.rate == near(exact, 4000)
 
 
+@pytest.mark.slow
 def test_size_of_the_boundary_mixture():
     rng, held = np.random.default_rng(0), {"other": 0, "sd": 0}
     data = ({"y": y, "x": y} for y in rng.normal(size=(400, 500)))
@@ -31,6 +33,7 @@ def test_size_of_the_boundary_mixture():
     assert (pvalues == 1).mean() == near(0.5, 400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["wald", "profile"])
 def test_coverage(method):
     samples = np.random.default_rng(0).gamma(2, 1 / 4, (1000, 100))

@@ -45,6 +45,7 @@ def statsmodels_maximum(**fixed):
     return -optimize.minimize(loss, [0.5, 0, 0.5], bounds=bounds, tol=1e-12).fun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "init", [None, {"phi": -0.9, "theta": 0.9}, {"mean": 579.0}, {"mean": -1e4, "sigma": 1e-3}]
 )
@@ -88,6 +89,7 @@ def test_hidden_markov_agrees_with_statsmodels():
     assert_allclose([fit.loglik, fit.aic], [theirs.llf, theirs.aic], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "name"), [(STATIONARY_GARCH, "MarkPound"), (HIDDEN_MARKOV, "growth")]
 )
@@ -116,6 +118,7 @@ def test_a_joint_density_has_no_row_scores():
             fit.with_covariance(kind)
 
 
+@pytest.mark.slow
 def test_tests_profiles_and_derived_quantities():
     fit = lake()
     statistic = 2 * (fit.loglik - statsmodels_maximum(theta=0.0))
@@ -129,6 +132,7 @@ def test_tests_profiles_and_derived_quantities():
     assert_allclose(half_life.se, np.log(2) / np.log(0.744899) ** 2 / 0.744899 * 0.077709, 1e-4)
 
 
+@pytest.mark.slow
 def test_studies_and_the_parametric_bootstrap_draw_whole_series():
     fit = lake()
     study = jm.sampling_distribution(ARMA, fit.params, n=98, reps=300, seed=1)

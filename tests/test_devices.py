@@ -48,10 +48,12 @@ def assert_same_as_one_device(processes, files):
             np.testing.assert_allclose(theirs, ours, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_three_devices(tmp_path):
     assert_same_as_one_device([start(3, tmp_path / "a.npz")], [tmp_path / "a.npz"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="JAX has no CPU collectives there")
 def test_two_processes_with_two_devices_each(tmp_path):
     with socket.socket() as probe:

@@ -201,6 +201,7 @@ def test_a_simplex_counts_its_free_dimensions():
         jm.lr_test(fit, lambda shares: shares.sum() - 1)
 
 
+@pytest.mark.slow
 def test_a_covariance_counts_each_pair_once():
     fit = reference("bivariate_normal_galton")[2]
     matrix, null = fit.params["cov"], {"cov[0,1]": 0, "cov[1,0]": 0}
@@ -249,6 +250,7 @@ def test_an_edge_where_the_information_vanishes():
         jm.wald_test(by_sd, {"sd": 0})
 
 
+@pytest.mark.slow
 def test_an_edge_where_the_formula_fails():
     """Poisson against negative binomial, whose score test is Dean and Lawless's."""
 
@@ -287,6 +289,7 @@ def test_no_asymptotic_null_is_refused(test):
             test(fit, null)
 
 
+@pytest.mark.slow
 def test_the_uniform_statistic_is_chi_square_on_two_df():
     y = np.linspace(0.1, 4.4, 12)
     test = jm.lr_test(UNIFORM.fit(y, on_failure="ignore"), {"top": 5}, reps=199, seed=0)

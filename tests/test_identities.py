@@ -41,6 +41,7 @@ def gev(y, loc, scale, xi):
     return (xi + 1) * log_t - jnp.exp(log_t) - jnp.log(scale)
 
 
+@pytest.mark.slow
 def test_the_level_where_the_support_moves_and_the_scores_have_heavy_tails():
     def support(loc, scale, xi):
         return jm.interval(-np.inf, loc - scale / xi)
@@ -94,6 +95,7 @@ def test_a_sampler_that_is_too_wide_fails():
     assert check.to_frame().loc[("E[score] = 0", "mu"), "pvalue"] > 0.001
 
 
+@pytest.mark.slow
 def test_a_sampler_with_heavy_tails_fails():
     def sampler(key, mu, var):
         z = jax.random.normal(key, (4,))

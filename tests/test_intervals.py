@@ -60,6 +60,7 @@ def test_a_fixed_entry_is_its_own_interval_and_one_on_an_edge_has_no_wald_limits
     assert np.isnan(BERNOULLI.fit(np.zeros(9), on_failure="ignore").confint()["p"]).all()
 
 
+@pytest.mark.slow
 def test_wald_limits_and_derive_work_under_transforms_and_on_batches():
     samples = SAMPLE * np.array([[1.0], [2.0]])
 
@@ -86,6 +87,7 @@ def test_the_delta_method_for_an_array():
     assert list(derived.to_frame().index) == ["g[0]", "g[1]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, case in EXPECTED.items() if "profile95" in case])
 def test_profiles_agree_with_r(name):
     *_, fit, expected = reference(name)
@@ -132,6 +134,7 @@ def test_the_curve():
     assert profile.confint(level=0.5) == approx(mean_limits(SAMPLE, stats.chi2.isf(0.5, 1)))
 
 
+@pytest.mark.slow
 def test_entries_of_a_simplex_and_of_a_covariance():
     limits = SHARES.fit(np.arange(3), freq_weights=COUNTS).confint(method="profile")["shares"]
     assert limits == approx(np.array([proportion_limits(k, 50) for k in COUNTS]))
@@ -157,6 +160,7 @@ def test_an_estimate_on_the_edge():
     assert odds.confint(method="profile") == approx([0, high / (1 - high)])
 
 
+@pytest.mark.slow
 def test_a_limit_on_the_edge_and_a_nuisance_that_leaves_its_edge():
     y, held = stats.norm.ppf((np.arange(10) + 0.5) / 10), {"other": 0, "sd": 0}
     near = COMPONENTS.fit({"y": 1.2 * y, "x": y}, fixed=held).profile("variance")

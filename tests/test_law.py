@@ -39,6 +39,7 @@ TRIALS = make_law(lambda y, m, a: js.binom.logpmf(y, m, a), lambda m: integers(0
 M = np.array([0.0, 1, 5, 5, 16, 17, 90, 4000])
 
 
+@pytest.mark.slow
 def test_weighted_regression_information():
     weights = np.arange(300.0) % 4
     x = np.where(weights > 0, X, np.nan)
@@ -63,6 +64,7 @@ def moments(theta, row):
     return {"powers": row["y"] ** np.arange(1, 3), "log": jnp.log(row["y"])}
 
 
+@pytest.mark.slow
 def test_expectation_of_a_pytree_and_its_traced_derivative():
     law = law_for("gamma")
     expected = {"powers": [0.4 / 1.3, 0.56 / 1.69], "log": special.digamma(0.4) - np.log(1.3)}
@@ -154,6 +156,7 @@ def test_draws_with_many_distinct_rows(name):
         assert_inverts(y, distribution(x), 1)
 
 
+@pytest.mark.slow
 def test_fresh_columns_may_leave_the_pattern_of_the_sample():
     law = make_law(lambda y, x, a, b: js.norm.logpdf(y, a * jnp.minimum(x, 5), b), real())
     x = np.linspace(-20, 20, 4000)
@@ -202,6 +205,7 @@ def test_an_entry_that_no_axis_moves_may_have_no_score():
     np.testing.assert_allclose(found, 9 / 900, 1e-9)
 
 
+@pytest.mark.slow
 def test_fresh_draws_are_right_or_nan():
     m = np.repeat([3.0, 4000.0, -2.0], 3000)
     y = run(TRIALS.fresh_drawer(np.array([0.3]), {"m": M}), KEY, {"m": m})["y"].reshape(3, -1)

@@ -288,6 +288,7 @@ def test_quantiles_and_tail_probabilities(case):
 TRACED = "beta", "two modes", "poisson", "tobit"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [case for case in CASES if case.model in TRACED], ids=lambda c: f"{c.model}{c.theta}"
 )

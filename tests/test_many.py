@@ -30,6 +30,7 @@ def test_weights_for_each_data_set():
     assert_array_equal(fits.nobs, weights.sum(1))
 
 
+@pytest.mark.slow
 def test_ten_thousand_groups_of_unequal_size():
     rng = np.random.default_rng(0)
     sizes = np.append(rng.integers(3, 17, 9999), 500)

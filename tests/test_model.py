@@ -89,6 +89,7 @@ def test_correlation():
     assert (fit.nfree, np.diag(fit.se["R"]).tolist()) == (3, [0, 0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [numpyro.Gamma, distrax.Gamma])
 def test_densities_from_other_libraries(family):
     params = {"shape": jm.positive(), "rate": jm.positive()}

@@ -118,6 +118,7 @@ def test_a_plot_returns_its_axes_and_touches_nothing_else(name, monkeypatch):
     assert dict(plt.rcParams) == settings
 
 
+@pytest.mark.slow
 def test_matplotlib_is_not_imported_with_the_package():
     code = "import sys, jaxmle; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -277,6 +278,7 @@ def test_a_study_has_the_normal_limit_and_other_estimators():
     assert study().plot("variance").get_xlabel() == "variance"
 
 
+@pytest.mark.slow
 def test_failed_replicates_are_counted_on_the_plot():
     design = {"data": {"x": np.linspace(-1, 1, 6)}, "reps": 40, "seed": 0}
     result = jm.sampling_distribution(LOGIT, {"a": 0.0, "b": 3.0}, **design)

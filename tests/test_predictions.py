@@ -102,6 +102,7 @@ def test_only_what_rests_on_an_edge_loses_its_error():
     assert "every row" in fit.predict().summary()
 
 
+@pytest.mark.slow
 def test_an_edge_where_the_formula_fails_predicts_its_limit():
     def negbin(y, mean, alpha):
         return js.nbinom.logpmf(y, 1 / alpha, 1 / (1 + alpha * mean))
@@ -155,6 +156,7 @@ def test_a_missing_support_is_named():
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "se_expected" in EXPECTED[name]])
 def test_expected_covariance_agrees_with_r(name):
     case, _, fit, expected = reference(name)

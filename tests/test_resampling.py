@@ -57,6 +57,7 @@ def test_large_frequency_weights():
     assert_allclose(boot.se["mu"], Y.std() / np.sqrt(1e9), rtol=0.06)
 
 
+@pytest.mark.slow
 def test_sampling_weights_travel_with_their_rows():
     weights, rng = 1 + Y, np.random.default_rng(0)
     rows = rng.integers(20, size=(20_000, 20))

@@ -47,6 +47,7 @@ def least_squares(y, x):
     return beta, np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * residual / len(y))
 
 
+@pytest.mark.slow
 def test_the_devices_of_one_process_and_of_two():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -66,6 +66,7 @@ def test_large_samples_are_normal_at_the_bound():
         assert_rate(study.coverage[name], 0.95, 2000)
 
 
+@pytest.mark.slow
 def test_the_uniform_maximum():
     options = {"n": 10, "reps": 2000, "seed": 0}
     study = jm.sampling_distribution(UNIFORM, {"top": 2.0}, **options)
@@ -115,6 +116,7 @@ def test_separated_samples_are_counted():
     assert f"{separated.sum()} of 300 replicates have no estimate" in study.summary()
 
 
+@pytest.mark.slow
 def test_maxima_on_an_edge():
     options, null = {"n": 200, "reps": 1000, "seed": 0}, {"mu": 0.0, "extra": 0.0}
     study = jm.sampling_distribution(EXTRA_VARIANCE, null, **options)
@@ -129,6 +131,7 @@ def test_maxima_on_an_edge():
     assert_allclose(test.critical, stats.chi2.isf(0.1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["lr", "wald", "score"])
 def test_the_power_of_the_honey_jar_test(test):
     options = {"n": 20, "reps": 4000, "seed": 0, "test": test, "fit_options": {"fixed": {"var": 2}}}
@@ -141,6 +144,7 @@ def test_the_power_of_the_honey_jar_test(test):
     assert_rate(one.rate, stats.norm.cdf(shift - 1.645), 4000)
 
 
+@pytest.mark.slow
 def test_fresh_covariates():
     def design(key, n):
         return {"x": jax.random.normal(key, (n,))}
@@ -169,6 +173,7 @@ def test_another_model_with_a_sandwich():
     assert_allclose(study.se["var"], np.sqrt(squares.var(1) / 20), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_corrected_study():
     study = normal_study(reps=10, fit_options={"bias": "firth"})
     y = NORMAL.simulate(STANDARD, n=20, reps=10, seed=0)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import jaxmle as jm
@@ -26,6 +27,7 @@ def test_first_and_second_derivatives_are_exact():
     assert_allclose(jax.jit(jax.hessian(variance))(SAMPLE), 2 * (np.eye(n) - 1 / n) / n, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_derivatives_in_a_fixed_value_and_in_weights():
     def results(mu, weights):
         fit = NORMAL.fit(SAMPLE, fixed={"mu": mu}, freq_weights=weights)

@@ -90,6 +90,7 @@ def test_quasi_separation_and_complete():
         jm.lr_test(separated, {"b[2]": 0.0})
 
 
+@pytest.mark.slow
 def test_a_size_and_an_inflation_that_both_run_off():
     def inflated(y, x, a, b, size, logit):
         count = stats.nbinom.logpmf(y, size, size / (size + jnp.exp(a + b * x)))
@@ -168,6 +169,7 @@ def test_the_bootstrap_keeps_runaways_in_its_tails():
     assert f"'b[0]' in {runs.sum()}" in boot.alert
 
 
+@pytest.mark.slow
 def test_studies_count_the_other_entries():
     truth, design = {"b": np.log([0.25, 5])}, {"data": {"g": PAIRS}, "reps": 60, "seed": 0}
     y = np.asarray(RATES.simulate(truth, **design))
@@ -229,6 +231,7 @@ def test_an_edge_that_is_neared_at_any_rate(k):
     assert_allclose(fit.loglik, scipy_stats.norm.logpdf(NOISE, NOISE.mean()).sum(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_covariance_that_goes_singular():
     """With known noise, the estimate is the sample's less the noise, with no negative root."""
     model = jm.Model(
@@ -266,6 +269,7 @@ def test_simplex_at_a_vertex():
 SHARES = jm.Model(lambda y, p: jnp.log(p[y]), {"p": jm.simplex(init=np.full(3, 1 / 3))})
 
 
+@pytest.mark.slow
 def test_a_vertex_beside_a_fixed_share_and_in_a_batch():
     assert_array_equal(SHARES.fit([0, 1, 1, 1], fixed={"p[0]": 0.2}).se["p"], [0, np.nan, np.nan])
     fits = SHARES.fit_many(np.array([[0, 0, 0, 0], [2, 2, 2, 2], [0, 0, 1, 1]]))

@@ -57,6 +57,7 @@ def factorisations_side_by_side():
         assert_allclose(in_a_loop(matrices), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_guarded_factorisations_keep_their_derivatives():
     def summary(a):
         pivoted = jax.scipy.linalg.lu_factor(a)[0]
@@ -72,7 +73,12 @@ def test_guarded_factorisations_keep_their_derivatives():
 
 
 @pytest.mark.parametrize(
-    "job", [bootstrap_of_a_bivariate_normal, fits_under_your_own_vmap, factorisations_side_by_side]
+    "job",
+    [
+        bootstrap_of_a_bivariate_normal,
+        pytest.param(fits_under_your_own_vmap, marks=pytest.mark.slow),
+        factorisations_side_by_side,
+    ],
 )
 def test_it_finishes(job):
     code = f"from {__name__} import {job.__name__} as job; job()"

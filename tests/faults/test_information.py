@@ -38,6 +38,7 @@ def test_score_test_without_information(support):
     assert jm.score_test(fit, {"a": 0.5}).pvalue < 0.05
 
 
+@pytest.mark.slow
 def test_score_test_of_components_that_merge():
     def split(y, mu, d):
         return jnp.logaddexp(
@@ -140,6 +141,7 @@ def test_kink_between_the_rows():
         assert np.isfinite(errors).any()
 
 
+@pytest.mark.slow
 def test_a_cusp_in_a_regression():
     power = 1.2
 
@@ -155,6 +157,7 @@ def test_a_cusp_in_a_regression():
     assert_allclose(errors, 1, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_smooth_join_keeps_its_hessian():
     def huber(y, mu):
         return -jnp.where(
@@ -178,6 +181,7 @@ def pairs(correlation):
     )
 
 
+@pytest.mark.slow
 def test_the_expected_covariance_needs_the_identity():
     data = {"y": np.random.default_rng(0).normal(size=(100, 2))}
     assert_allclose(pairs(0.0).fit(data, covariance="expected").se["mu"], 0.1, rtol=0.02)
@@ -191,6 +195,7 @@ def test_the_expected_covariance_needs_the_identity():
     assert np.isnan(jax.jit(lambda data: composite.fit(data, **options).cov)(data)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [True, False])
 def test_the_expected_covariance_on_a_window_that_moves(declared):
     def logpdf(y, mu):
@@ -203,6 +208,7 @@ def test_the_expected_covariance_on_a_window_that_moves(declared):
         fit.with_covariance("expected")
 
 
+@pytest.mark.slow
 def test_the_expected_covariance_of_a_kinked_density():
     def density(z):
         return (scipy_stats.norm.pdf(z) + np.exp(-z) / 2) / 2
@@ -215,6 +221,7 @@ def test_the_expected_covariance_of_a_kinked_density():
     assert_allclose(fit.with_covariance("expected").se["mu"], (4 * information) ** -0.5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_smooth_density_that_is_written_with_abs():
     def cauchy(size, y, loc, scale):
         return -jnp.log1p((size(y - loc) / scale) ** 2) - jnp.log(scale)

@@ -123,6 +123,7 @@ def test_a_value_that_an_outer_transform_traces():
     assert_allclose(jax.grad(score)(1.0), first - 0.4 * information)
 
 
+@pytest.mark.slow
 def test_diffrax():
     diffrax = pytest.importorskip("diffrax")
 

@@ -17,6 +17,7 @@ def test_power_of_a_null_that_only_touches_zero(test):
         jm.power(NORMAL, TRUTH, lambda loc, scale: loc**2 + (scale - 1) ** 2, test=test, **STUDY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["wald", "lr", "score"])
 def test_power_of_a_null_that_loses_a_parameter(test):
     def wave(y, t, height, phase):
@@ -28,6 +29,7 @@ def test_power_of_a_null_that_loses_a_parameter(test):
         jm.power(model, {"height": 1.0, "phase": 0.5}, {"height": 0.0}, **options)
 
 
+@pytest.mark.slow
 def test_power_with_too_few_clusters():
     options = {"fit_options": {"cluster": np.arange(60) % 2}, **STUDY}
     with pytest.raises(jm.InputError, match="Too few clusters"):

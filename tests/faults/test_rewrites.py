@@ -154,6 +154,7 @@ SPECIAL_CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECIAL_CASES)
 def test_a_special_case_has_the_derivatives_of_its_neighbours(name):
     written, general, point, x = SPECIAL_CASES[name]

@@ -54,6 +54,7 @@ IN_LOGS = jm.Model(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [GENERALISED, IN_LOGS])
 @pytest.mark.parametrize("seed", [2, 4, 5])
 def test_a_generalised_gamma_levels_out_at_the_lognormal(model, seed):
@@ -70,6 +71,7 @@ def test_a_generalised_gamma_levels_out_at_the_lognormal(model, seed):
     assert_allclose(limits["mu"][0], crossing(lognormal, fit.loglik, 1, logs.mean()), rtol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_function_whose_range_ends_at_the_asymptote():
     fit = GENERALISED.fit(np.random.default_rng(4).gamma(8, 1, 40), on_failure="ignore")
     limits = limits_of(fit, lambda scale, k: [scale / jnp.sqrt(k), scale * k])
@@ -87,6 +89,7 @@ def test_a_t_becomes_normal_on_the_way_to_a_limit():
     assert_allclose(fit.profile("loc").confint()[1], crossing(normal, fit.loglik, 0, 1), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_function_of_two_entries_that_run_off_together():
     y = 5 * np.random.default_rng(4).pareto(6, 30)
     model = jm.Model(
@@ -98,6 +101,7 @@ def test_a_function_of_two_entries_that_run_off_together():
     assert_allclose(limits_of(fit, lambda a, s: s / a)[1], high, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_formula_that_overflows_on_its_asymptote():
     model = jm.Model(
         lambda y, a, s: jnp.log(a * s**a / (y + s) ** (a + 1)),
@@ -128,6 +132,7 @@ def test_the_persistence_of_a_garch_at_its_wall():
     assert_allclose(limits, [[0.9863696, 1], [1 / (1 - 0.9863696), np.inf]], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_functions_of_shares_of_which_two_are_zero():
     model = jm.Model(lambda y, p: jnp.log(p[y]), {"p": jm.simplex(init=np.full(4, 0.25))})
     fit = model.fit([0] * 7 + [1] * 5, on_failure="ignore")
@@ -142,6 +147,7 @@ def test_functions_of_shares_of_which_two_are_zero():
         assert_allclose(np.interp(limit, profile.values, profile.loglik), fit.loglik - FALL, 2e-3)
 
 
+@pytest.mark.slow
 def test_functions_of_a_variance_of_zero():
     def random_effects(y, between, within):
         whole = within + len(y) * between
@@ -164,6 +170,7 @@ def test_functions_of_a_variance_of_zero():
     assert_allclose(limits, [[0, r / (1 + r)], [1 / r, np.inf]], rtol=1e-5, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_functions_of_a_runaway():
     model = jm.Model(lambda y, g, a: stats.poisson.logpmf(y, jnp.exp(a[g])), {"a": np.zeros(2)})
     fit = model.fit({"y": [0, 0, 0, 2, 3, 1], "g": [0, 0, 0, 1, 1, 1]}, on_failure="ignore")
@@ -172,6 +179,7 @@ def test_functions_of_a_runaway():
     assert_allclose(limits, [total, [1 / np.expm1(FALL / 6), np.inf]], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_ends_and_the_middle_of_a_uniform():
     model = jm.Model(lambda y, a, b: stats.uniform.logpdf(y, a, b - a), {"a": -5.0, "b": 9.0})
     fit, spare = model.fit([1, 2, 4, 2.5, 3], on_failure="ignore"), 3 * np.expm1(FALL / 5)
@@ -244,6 +252,7 @@ def test_a_negligible_share_against_an_end_is_drawn():
     assert scipy.stats.kstest(y, scipy.stats.gamma(0.02).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_traced_draws_against_an_end_are_nan():
     draw = jax.jit(lambda b: BETA.simulate({"a": 1.0, "b": b}, n=3, seed=0))
     assert np.isnan(draw(0.03)).all()

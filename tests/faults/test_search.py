@@ -140,6 +140,7 @@ def best_over(knots, design, y):
     return -len(y) / 2 * (np.log(2 * np.pi * squares / len(y)) + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("starts", [None, 20])
 def test_a_breakpoint_reaches_the_highest_maximum(starts):
     y = [0.64, 1.44, 2.74, 2.69, 3.82, 4.48, 3.63, 5.11, 4.14, 5.76, 4.94, 4.18, 4.62, 4.63, 4.7]
@@ -148,6 +149,7 @@ def test_a_breakpoint_reaches_the_highest_maximum(starts):
     assert_allclose(fit.params["knot"], 6.1618697, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_batch_looks_across_the_kinks_too():
     x = np.arange(1.0, 16)
     ys = np.random.default_rng(0).normal(0.7 * np.minimum(x, 6.5), 0.6, (30, 15))

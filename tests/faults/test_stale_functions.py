@@ -227,6 +227,7 @@ def test_support_and_sampler():
     assert_allclose([model.simulate(MU, n=5, seed=0) - 10 for model in (flat, point)], before)
 
 
+@pytest.mark.slow
 def test_the_functions_of_a_study():
     model = jm.Model(
         lambda y, x, mu: normal(y, mu + x, 1.0),

@@ -74,6 +74,7 @@ def test_the_end_that_stays_where_the_other_moves():
         SHIFTED.fit([-1.0, 11.0, 2.0])
 
 
+@pytest.mark.slow
 def test_traced_data_give_a_failed_status():
     stack, statuses = np.stack([GOOD, BAD]), [jm.Status.CONVERGED, jm.Status.STALLED]
     for fits in (
@@ -97,6 +98,7 @@ def test_replicates_that_the_fitted_model_cannot_produce():
     assert_allclose(study.estimates["a"], expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_an_end_that_the_search_carries_past_a_response():
     with pytest.raises(jm.InputError, match="at the estimates in row 0 "):
         SHIFTED.fit([1.0, 4.0, 5.0])

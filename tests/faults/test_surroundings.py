@@ -42,6 +42,7 @@ def test_a_fit_keeps_its_digits_after_the_scope_ends(set_globally):
     assert_allclose(fit.with_covariance("sandwich").se["loc"], y.std() / np.sqrt(40), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_strict_promotion(set_globally):
     set_globally("jax_numpy_rank_promotion", "raise")
     set_globally("jax_numpy_dtype_promotion", "strict")
@@ -57,6 +58,7 @@ def test_output_to_a_code_page():
     assert "I(θ)" in output.decode()
 
 
+@pytest.mark.slow
 def test_the_compiler_says_nothing(capfd):
     """An incomplete gamma function hides a sum that is too long for the one-kernel hint."""
 

@@ -38,6 +38,8 @@ class Replicates(NamedTuple):
         """A runaway spoils only its own entry, and any that the limit leaves flat."""
         estimate = fits.estimate
         findings, status = estimate.findings, estimate.status
+        if not status.any():  # as in most chunks, where the rest would cost a twentieth of the fits
+            return cls(estimate.theta, status, np.zeros(findings.shape, np.int8))
         runs, way = findings == Finding.RUNS, np.sign(np.nan_to_num(estimate.drift))
         kept = has_estimate(status) | (runs.any(1) & (findings <= Finding.FLAT).all(1))
         kept &= (findings != Finding.UNBOUNDED).all(1)

@@ -51,6 +51,16 @@ def test_a_special_case_beside_another_condition():
     assert abs(model.fit(data).params["k"] - 0.5) < 0.05
 
 
+def test_a_special_branch_that_another_test_chooses_keeps_its_derivatives():
+    def written(p):
+        size, k = p
+        return jnp.where((k > 0.25) | (k == 0), size, jnp.expm1(k * size) / k)
+
+    hessian = jax.hessian(repair(written))
+    assert_allclose(hessian(jnp.array([0.0, 0.5])), 0)
+    assert_allclose(hessian(jnp.array([2.0, 0.0])), [[0, 2], [2, 8 / 3]])
+
+
 def test_a_special_case_in_other_units():
     def logpdf(t, a, c):
         return a + c * t - jnp.exp(a) * jnp.where(c == 0, t, jnp.expm1(c * t) / c)

@@ -13,9 +13,10 @@ from operator import and_
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from jaxmle._numerics.sound.graph import MOVES, Level, Node, branches, call, ordered, rewrite
+from jaxmle._numerics.sound.graph import MOVES, Level, Node, branches, call, leaf, ordered, rewrite
 from jaxmle._numerics.sound.kernel import select
 from jaxmle._numerics.sound.linear import Sum, as_sum
 from jaxmle._numerics.sound.series import Expansion, NoSeriesError, Series, selected
@@ -87,7 +88,8 @@ def _with_series(node: Node, which: Node, cases: list[Node], gap: Sum) -> Node:
     term = max(gap.terms, key=lambda each: each.level)
     if term.aval.shape != gap.node().aval.shape:
         raise NoSeriesError
-    expand = partial(Expansion, gap, term, _away_from_zero([which, *cases], gap))
+    away = _away_from_zero([which, *cases], gap)
+    expand = partial(Expansion, gap, term, away)
     expansion = expand()
     general = expansion.chosen(which, cases)
     if not expansion.has_pole:
@@ -97,9 +99,11 @@ def _with_series(node: Node, which: Node, cases: list[Node], gap: Sum) -> Node:
     if expansion.has_logarithm:
         other = expand(log_gap=1.0).chosen(which, cases)
         zeros += [other[j] - general[j] for j in (1, 2)]
-    inside = call(jnp.not_equal, which, expansion.value(which), dtype=bool)
-    checks = (_vanishes(total, node.aval.shape) for total in zeros)
-    applies = reduce(partial(call, and_, dtype=bool), checks, inside)
+    checks = [_vanishes(total, node.aval.shape) for total in zeros]
+    # The test for zero must be what made the choice, and not another test that is joined to it.
+    (unless,) = rewrite([which], lambda test: leaf(np.bool_(away[test])) if test in away else None)
+    inside = (call(jnp.not_equal, which, x, dtype=bool) for x in (expansion.value(which), unless))
+    applies = reduce(partial(call, and_, dtype=bool), [*inside, *checks])
     at_zero = change[0] if _has_another_path(cases, term) else Sum({})
     coefficients = [at_zero.node(), *(change[j].node() for j in range(1, _DEGREE + 1))]
     value = _off_the_pole(node, gap, term) if node.op == "select_n" else node

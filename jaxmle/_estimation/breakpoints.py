@@ -69,6 +69,11 @@ def gaps_at(likelihood: Likelihood, sample: Sample, chart: Chart, u: Array) -> l
     return gaps_of_rows(likelihood, sample, chart.theta(likelihood.layout, u))
 
 
+def has_both_signs(gap: Array) -> Array:
+    """Whether the rows, on the last axis, lie on both sides of a change of formula."""
+    return (gap < 0).any(-1) & (gap > 0).any(-1)
+
+
 def look_across(lanes: Landscapes, estimate: Estimate) -> np.ndarray:
     """The highest point found in each lane, which is the estimate's own unless one beats it."""
     u, value, regular = estimate.u, estimate.loglik, estimate.status == Status.CONVERGED
@@ -107,7 +112,7 @@ def _is_smooth(lanes: Landscapes, u: np.ndarray) -> bool:
     return not any(
         _Cells(lanes, _Axis(i, direction), u).are_kinked()
         for i, gap in enumerate(lanes.gaps(u))
-        if ((gap < 0).any(1) & (gap > 0).any(1)).any()
+        if has_both_signs(gap).any()
     )
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmle._estimation.breakpoints import gaps_at, gaps_of_rows
+from jaxmle._estimation.breakpoints import gaps_at, gaps_of_rows, has_both_signs
 from jaxmle._estimation.climb import chart_expansion, through_chart
 from jaxmle._estimation.estimate import Estimate, Finding, Status
 from jaxmle._estimation.problem import Options, Problem
@@ -82,7 +82,7 @@ def has_response_breaks(likelihood: Likelihood, columns: Callable[[], Columns]) 
 def straddles(likelihood: Likelihood, problem: Problem, u: Array) -> Array:
     """Whether rows lie on both sides of some change of formula, as they do not of a mere guard."""
     gaps = gaps_at(likelihood, problem.data.sample, problem.plan.chart, u)
-    return jnp.array([(gap < 0).any() & (gap > 0).any() for gap in gaps]).any()
+    return jnp.array([has_both_signs(gap) for gap in gaps]).any()
 
 
 def with_kink_curvature(likelihood: Likelihood, problem: Problem, estimate: Estimate) -> Estimate:
@@ -143,7 +143,7 @@ def _nearest_root(gaps: Callable[[Array], Array]) -> Array:
         return place + step, now, jnp.where(abs(step) > _BESIDE, (now - gap) / step, slope)
 
     place = jax.lax.fori_loop(0, _SECANTS, secant, (jnp.zeros(()), here[row], slopes[row]))[0]
-    return jnp.where((here < 0).any() & (here > 0).any(), place, jnp.nan)
+    return jnp.where(has_both_signs(here), place, jnp.nan)
 
 
 def _secants(expand: Callable[[Array], Local], u: Array, axes: Array) -> tuple[Array, Array]:

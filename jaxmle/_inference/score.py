@@ -79,18 +79,18 @@ def score_variance(
     if kind in (*ROBUST, "opg"):
         return offers.empirical, _OUTER if kind == "opg" else _ROBUST
     rough = on_edge or offers.among_kinks(null)
-    order = [(_EXPECTED, "expected")] * isinstance(problem.spec.law, QuadratureLaw)
-    order += [(_OUTER, "ample")] * bool(is_traced(rough) or rough)
-    order += [(_OBSERVED, "observed"), (_OUTER, "empirical")]
+    order = [(_EXPECTED, lambda: offers.expected)] * isinstance(problem.spec.law, QuadratureLaw)
+    if is_traced(rough) or rough:
+        order.append((_OUTER, lambda: offers.ample(rough)))
+    order += [(_OBSERVED, lambda: offers.observed), (_OUTER, lambda: offers.empirical)]
     xp, variance, used = namespace(problem, null), np.full(score.curvature.shape, np.nan), _OUTER
-    for number, name in order:
+    for number, offer in order:
         positive = xp.isfinite(variance).all()
         if not is_traced(positive) and positive:
             break
         with suppress(InputError):  # this model, or these data, cannot have that kind
-            keep = positive | xp.logical_not(rough) if name == "ample" else positive
-            variance = xp.where(keep, variance, getattr(offers, name))
-            used = xp.where(keep, used, number)
+            variance = xp.where(positive, variance, offer())
+            used = xp.where(positive, used, number)
     return variance, used
 
 
@@ -130,9 +130,8 @@ class _Variances:
             raise _too_few(self._problem.options.covariance)
         return self._xp.where(enough, variance, np.nan)
 
-    @property
-    def ample(self) -> Array:
-        return self._xp.where(self._ceilings[1] >= _AMPLE, self.empirical, np.nan)
+    def ample(self, wanted: Array) -> Array:
+        return self._xp.where(wanted & (self._ceilings[1] >= _AMPLE), self.empirical, np.nan)
 
     @cached_property
     def _ceilings(self) -> tuple[Array, Array]:
